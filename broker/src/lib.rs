@@ -1,0 +1,1 @@
+//! Jinni's broker: routes tasks to the best host.

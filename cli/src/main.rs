@@ -1,0 +1,3 @@
+//! The `jinni` command.
+
+fn main() {}

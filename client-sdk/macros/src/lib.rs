@@ -1,0 +1,1 @@
+//! The #[jinni::task] and #[jinni::main] attributes.

@@ -1,0 +1,1 @@
+//! Run Rust tasks on every machine of a LAN.

@@ -1,0 +1,1 @@
+//! The serde format of Jinni's task arguments and results.

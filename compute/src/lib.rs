@@ -1,0 +1,1 @@
+//! Jinni's compute service: slots, runner processes and host facts.

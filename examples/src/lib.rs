@@ -1,0 +1,1 @@
+//! Short programs for each way of using a Jinni grid.

@@ -1,0 +1,1 @@
+//! Jinni's lookup service, join manager and lookup cache.

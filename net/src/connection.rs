@@ -1,0 +1,98 @@
+//! One HTTP/2 connection over mutual TLS, as the channel of any tonic client.
+
+use std::{
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use futures::future::BoxFuture;
+use hyper::{body::Incoming, client::conn::http2};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use tokio_util::sync::CancellationToken;
+use tonic::body::Body;
+
+use crate::{Peer, Transport, gate, identity::SERVER_NAME};
+
+/// Large enough to fill a fast link. A connection's is larger, so that one unread stream does not
+/// stall the rest.
+pub(crate) const STREAM_WINDOW_BYTES: u32 = 8 << 20;
+pub(crate) const CONNECTION_WINDOW_BYTES: u32 = 64 << 20;
+pub(crate) const FRAME_BYTES: u32 = 1 << 20;
+
+/// Together these notice a silent server in about the length of a lease.
+const PING_INTERVAL: Duration = Duration::from_secs(2);
+const PING_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A live connection to one node. It never redials: once it fails, every call on it does.
+///
+/// It closes when the last clone and the last call are gone.
+#[derive(Clone)]
+pub struct Connection {
+    sender: http2::SendRequest<Body>,
+    peer: Peer,
+    address: Arc<str>,
+    closed: CancellationToken,
+}
+
+impl Connection {
+    pub(crate) async fn open(
+        stream: impl Transport + 'static,
+        peer: Peer,
+        address: String,
+    ) -> hyper::Result<Self> {
+        let (sender, driver) = http2::Builder::new(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .initial_stream_window_size(STREAM_WINDOW_BYTES)
+            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+            .max_frame_size(FRAME_BYTES)
+            .keep_alive_interval(PING_INTERVAL)
+            .keep_alive_timeout(PING_TIMEOUT)
+            .handshake(TokioIo::new(stream))
+            .await?;
+        let closed = CancellationToken::new();
+        let guard = closed.clone().drop_guard();
+        tokio::spawn(async move {
+            let _guard = guard;
+            // The calls in flight report the error.
+            let _ = driver.await;
+        });
+        Ok(Self { sender, peer, address: address.into(), closed })
+    }
+
+    /// The node at the other end.
+    pub fn peer(&self) -> Peer {
+        self.peer
+    }
+
+    /// The address that answered, as it was given to the dialer.
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    /// Whether the connection is known to have failed.
+    pub fn is_closed(&self) -> bool {
+        self.closed.is_cancelled()
+    }
+}
+
+impl tower::Service<http::Request<Body>> for Connection {
+    type Response = http::Response<Incoming>;
+    type Error = tower::BoxError;
+    type Future = BoxFuture<'static, Result<Self::Response, Self::Error>>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
+        self.sender.poll_ready(cx).map_err(Into::into)
+    }
+
+    fn call(&mut self, mut request: http::Request<Body>) -> Self::Future {
+        let uri = http::uri::Builder::from(request.uri().clone());
+        match uri.scheme("https").authority(SERVER_NAME).build() {
+            Ok(uri) => *request.uri_mut() = uri,
+            Err(error) => return Box::pin(std::future::ready(Err(error.into()))),
+        }
+        gate::state_version(request.headers_mut());
+        let response = self.sender.send_request(request);
+        Box::pin(async { Ok(response.await?) })
+    }
+}

@@ -1,0 +1,143 @@
+//! Reaching a node: every address is raced, and the first to prove the right identity wins.
+
+use std::{io, time::Duration};
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use jinni_proto::NodeId;
+use rustls::pki_types::ServerName;
+use tokio::{io::DuplexStream, net::TcpStream, sync::mpsc};
+use tokio_rustls::{TlsConnector, client::TlsStream};
+
+use crate::{
+    Connection, Identity, Peer, Role, Transport, identity::SERVER_NAME, interfaces::with_scopes,
+};
+
+const TIMEOUT: Duration = Duration::from_secs(3);
+const MEMORY_PIPE_BYTES: usize = 1 << 20;
+
+/// Why a node could not be reached. With several addresses, the most telling cause is kept.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+pub enum DialError {
+    /// There was no address to try.
+    #[error("no address is known")]
+    NoAddress,
+    /// Another node of this grid has the address.
+    #[error("another node answers at {0}")]
+    WrongNode(String),
+    /// No connection was made.
+    #[error("{0}: {1}")]
+    Unreachable(String, String),
+    /// Nothing answered in time.
+    #[error("no answer from {0} in {TIMEOUT:?}")]
+    TimedOut(String),
+    /// The other end is not Jinni.
+    #[error("the program at {0} is not a Jinni node")]
+    NotJinni(String),
+    /// A guest is pretending to serve.
+    #[error("the node at {0} holds a guest's credential, and may not serve")]
+    Guest(String),
+    /// The other end's certificate is from another authority.
+    #[error("the node at {0} belongs to another grid")]
+    ForeignGrid(String),
+}
+
+/// Opens connections to other nodes of one grid.
+#[derive(Clone)]
+pub struct Dialer {
+    identity: Identity,
+    memory: Option<mpsc::Sender<DuplexStream>>,
+}
+
+type Secured = (TlsStream<Box<dyn Transport>>, Peer);
+
+impl Dialer {
+    /// A dialer for the network.
+    pub fn new(identity: Identity) -> Self {
+        Self { identity, memory: None }
+    }
+
+    pub(crate) fn in_memory(identity: Identity, listener: mpsc::Sender<DuplexStream>) -> Self {
+        Self { identity, memory: Some(listener) }
+    }
+
+    /// Who this dialer is.
+    pub fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    /// Connects to the first of `addresses` (each `HOST:PORT`) at which a member of the grid
+    /// answers. With `expected`, it must be that node.
+    pub async fn dial(
+        &self,
+        addresses: &[String],
+        expected: Option<NodeId>,
+    ) -> Result<Connection, DialError> {
+        let attempts = addresses.iter().map(|address| async move {
+            let attempt = tokio::time::timeout(TIMEOUT, self.reach(address, expected));
+            let secured = attempt.await.unwrap_or(Err(DialError::TimedOut(address.clone())))?;
+            Ok((secured, address))
+        });
+        let ((stream, peer), address) = first_success(attempts).await?;
+        Connection::open(stream, peer, address.clone()).await.map_err(unreachable(address))
+    }
+
+    async fn reach(&self, address: &str, expected: Option<NodeId>) -> Result<Secured, DialError> {
+        if let Some(listener) = &self.memory {
+            let (ours, theirs) = tokio::io::duplex(MEMORY_PIPE_BYTES);
+            listener.send(theirs).await.map_err(unreachable(address))?;
+            return self.secure(Box::new(ours), address, expected).await;
+        }
+        let resolved = tokio::net::lookup_host(address).await.map_err(unreachable(address))?;
+        first_success(resolved.flat_map(with_scopes).map(|socket| async move {
+            let stream = TcpStream::connect(socket).await.map_err(unreachable(address))?;
+            stream.set_nodelay(true).map_err(unreachable(address))?;
+            self.secure(Box::new(stream), address, expected).await
+        }))
+        .await
+    }
+
+    async fn secure(
+        &self,
+        stream: Box<dyn Transport>,
+        address: &str,
+        expected: Option<NodeId>,
+    ) -> Result<Secured, DialError> {
+        let name = ServerName::try_from(SERVER_NAME).map_err(unreachable(address))?;
+        let handshake = TlsConnector::from(self.identity.client.clone()).connect(name, stream);
+        let stream = handshake.await.map_err(|cause| handshake_error(address, &cause))?;
+        match Peer::of_session(stream.get_ref().1) {
+            None => Err(DialError::NotJinni(address.into())),
+            Some(Peer { role: Role::Guest, .. }) => Err(DialError::Guest(address.into())),
+            Some(peer) if expected.is_some_and(|node| node != peer.node) => {
+                Err(DialError::WrongNode(address.into()))
+            }
+            Some(peer) => Ok((stream, peer)),
+        }
+    }
+}
+
+async fn first_success<T>(
+    attempts: impl Iterator<Item = impl Future<Output = Result<T, DialError>>>,
+) -> Result<T, DialError> {
+    let mut attempts: FuturesUnordered<_> = attempts.collect();
+    let mut most_telling = DialError::NoAddress;
+    while let Some(attempt) = attempts.next().await {
+        match attempt {
+            Ok(winner) => return Ok(winner),
+            Err(error) => most_telling = most_telling.max(error),
+        }
+    }
+    Err(most_telling)
+}
+
+fn handshake_error(address: &str, cause: &io::Error) -> DialError {
+    match cause.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(_)) => DialError::ForeignGrid(address.into()),
+        Some(_) => DialError::NotJinni(address.into()),
+        None => unreachable(address)(cause),
+    }
+}
+
+fn unreachable<E: ToString>(address: &str) -> impl Fn(E) -> DialError {
+    move |cause| DialError::Unreachable(address.into(), cause.to_string())
+}

@@ -1,0 +1,32 @@
+//! Identity, mutual TLS, dialling, serving and mDNS.
+//!
+//! A grid's [`Authority`] signs a [`Credential`] for each user. A process signs its own key with
+//! the credential to get an [`Identity`], with which it serves ([`Server`]) and dials ([`Dialer`]).
+
+mod connection;
+mod credential;
+mod dial;
+mod gate;
+mod home;
+mod identity;
+mod interfaces;
+mod listen;
+mod outbox;
+mod serve;
+mod token;
+
+pub use connection::Connection;
+pub use credential::{Authority, Credential, CredentialError, Role};
+pub use dial::{DialError, Dialer};
+pub use home::{Home, HomeError, Seat};
+pub use identity::{Identity, NodeKey, Peer};
+pub use interfaces::{Interfaces, UnknownInterface};
+pub use listen::{DEFAULT_PORT, ListenError, Listener};
+pub use outbox::{Outbox, Outgoing};
+pub use serve::Server;
+pub use token::{Token, TokenError};
+
+/// Anything that TLS can run over.
+trait Transport: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + Unpin {}
+
+impl<T: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + Unpin> Transport for T {}

@@ -1,0 +1,133 @@
+//! Where a server's connections come from: a TCP port, or dialers in the same process.
+
+use std::{
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    task::Poll,
+};
+
+use socket2::{Domain, Socket, Type};
+use tokio::{io::DuplexStream, net::TcpListener, sync::mpsc};
+
+use crate::{Dialer, Identity, Interfaces, Transport};
+
+/// The port that a node serves on unless told otherwise.
+pub const DEFAULT_PORT: u16 = 4160;
+/// The one address of a listener in memory.
+const MEMORY: &str = "memory:0";
+const BACKLOG: i32 = 1024;
+
+/// A port could not be opened.
+#[derive(Debug, thiserror::Error)]
+pub enum ListenError {
+    /// Another process has it.
+    #[error(
+        "port {0} is in use, perhaps by another Jinni; stop that program, or choose another \
+         port with --port"
+    )]
+    InUse(u16),
+    /// The system refused.
+    #[error("cannot listen on port {0}: {1}; choose another port with --port")]
+    Refused(u16, io::Error),
+}
+
+/// A source of connections.
+pub struct Listener(Source);
+
+enum Source {
+    Tcp { sockets: Vec<TcpListener>, port: u16, interfaces: Interfaces },
+    Memory(mpsc::Receiver<DuplexStream>),
+}
+
+impl Listener {
+    /// Listens on `port`, over IPv4 and IPv6. Port 0 takes any free one.
+    pub fn bind(mut port: u16, interfaces: &Interfaces) -> Result<Self, ListenError> {
+        let mut devices: Vec<_> = interfaces.names().iter().map(|it| Some(it.as_str())).collect();
+        if devices.is_empty() {
+            devices.push(None);
+        }
+        let mut sockets = Vec::new();
+        for device in devices {
+            let (socket, bound) = open(port, device).map_err(|cause| match cause.kind() {
+                io::ErrorKind::AddrInUse => ListenError::InUse(port),
+                _ => ListenError::Refused(port, cause),
+            })?;
+            sockets.push(socket);
+            port = bound;
+        }
+        Ok(Self(Source::Tcp { sockets, port, interfaces: interfaces.clone() }))
+    }
+
+    /// Listens on a free port that only this machine can reach.
+    pub fn loopback() -> Result<Self, ListenError> {
+        Self::bind(0, &Interfaces::loopback())
+    }
+
+    /// A listener with no socket, and the only dialer that reaches it.
+    pub fn in_memory(identity: Identity) -> (Self, Dialer) {
+        let (sender, receiver) = mpsc::channel(16);
+        (Self(Source::Memory(receiver)), Dialer::in_memory(identity, sender))
+    }
+
+    /// The TCP port, if there is one.
+    pub fn port(&self) -> Option<u16> {
+        match self.0 {
+            Source::Tcp { port, .. } => Some(port),
+            Source::Memory(_) => None,
+        }
+    }
+
+    /// Returns a function that says where this listener can be reached at the time of each call.
+    pub fn locator(&self) -> impl Fn() -> Vec<String> + Send + Sync + use<> {
+        let tcp = match &self.0 {
+            Source::Tcp { port, interfaces, .. } => Some((*port, interfaces.clone())),
+            Source::Memory(_) => None,
+        };
+        move || match &tcp {
+            Some((port, links)) => links.addresses(*port).iter().map(|it| it.to_string()).collect(),
+            None => vec![MEMORY.to_owned()],
+        }
+    }
+
+    /// The next connection. Safe to cancel.
+    pub(crate) async fn accept(&mut self) -> io::Result<Box<dyn Transport>> {
+        match &mut self.0 {
+            Source::Memory(receiver) => match receiver.recv().await {
+                Some(stream) => Ok(Box::new(stream)),
+                None => std::future::pending().await,
+            },
+            Source::Tcp { sockets, .. } => {
+                let any = std::future::poll_fn(|cx| {
+                    let mut polls = sockets.iter().map(|socket| socket.poll_accept(cx));
+                    polls.find(Poll::is_ready).unwrap_or(Poll::Pending)
+                });
+                let (stream, _) = any.await?;
+                stream.set_nodelay(true)?;
+                Ok(Box::new(stream))
+            }
+        }
+    }
+}
+
+/// Binding to a device, and not to its addresses, keeps working when those change.
+fn open(port: u16, device: Option<&str>) -> io::Result<(TcpListener, u16)> {
+    let (socket, any) = match Socket::new(Domain::IPV6, Type::STREAM, None) {
+        Ok(socket) => {
+            socket.set_only_v6(false)?;
+            (socket, SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)))
+        }
+        Err(_) => {
+            (Socket::new(Domain::IPV4, Type::STREAM, None)?, (Ipv4Addr::UNSPECIFIED, port).into())
+        }
+    };
+    socket.set_reuse_address(true)?;
+    socket.set_nonblocking(true)?;
+    if let Some(device) = device {
+        socket.bind_device(Some(device.as_bytes()))?;
+    }
+    socket.bind(&any.into())?;
+    socket.listen(BACKLOG)?;
+    let listener = TcpListener::from_std(socket.into())?;
+    let port = listener.local_addr()?.port();
+    Ok((listener, port))
+}

@@ -1,0 +1,161 @@
+//! Serves gRPC over mutual TLS, with health and reflection, within limits on connections.
+
+use std::{collections::VecDeque, convert::Infallible, io, time::Duration};
+
+use futures::future::{Either, ready};
+use hyper::{body::Incoming, server::conn::http2};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    task::{AbortHandle, JoinSet},
+    time::{sleep, timeout},
+};
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use tonic::{body::Body, server::NamedService, service::Routes};
+use tonic_health::ServingStatus;
+use tower::ServiceExt;
+
+use crate::{
+    Identity, Listener, Peer, Transport,
+    connection::{CONNECTION_WINDOW_BYTES, FRAME_BYTES, STREAM_WINDOW_BYTES},
+    gate,
+};
+
+/// Past this, a member's new connection is closed.
+const MAX_CONNECTIONS: usize = 8192;
+/// Past this, the oldest is dropped, so that strangers who connect and wait lock nobody out.
+const MAX_HANDSHAKES: usize = 256;
+const MAX_CALLS_PER_CONNECTION: u32 = 1024;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+/// A caller that falls silent, such as a closed laptop, is waited for this long.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(600);
+const PING_INTERVAL: Duration = Duration::from_secs(30);
+const TLS_HANDSHAKE_RECORD: u8 = 0x16;
+const PLAIN_TEXT_REPLY: &str = "HTTP/1.1 400 Bad Request\r\nContent-Type: text/plain\r\n\
+    Connection: close\r\n\r\nThis is a Jinni node. It speaks only gRPC over mutual TLS.\n\
+    Join its grid with `jinni join TOKEN`, then use the `jinni` command or the SDK.\n";
+
+type Secured = (TlsStream<BufReader<Box<dyn Transport>>>, Peer);
+
+/// A set of gRPC services behind one identity. Each finds its caller with [`Peer::of`].
+pub struct Server {
+    acceptor: TlsAcceptor,
+    routes: Routes,
+    names: Vec<&'static str>,
+}
+
+impl Server {
+    /// A server with only health and reflection.
+    pub fn new(identity: &Identity) -> Self {
+        Self { acceptor: identity.server.clone().into(), routes: Routes::default(), names: vec![] }
+    }
+
+    /// Adds a generated `...Server`.
+    pub fn with<S>(mut self, service: S) -> Self
+    where
+        S: tower::Service<
+                http::Request<Body>,
+                Response = http::Response<Body>,
+                Error = Infallible,
+                Future: Send,
+            > + NamedService
+            + Clone
+            + Send
+            + Sync
+            + 'static,
+    {
+        self.routes = self.routes.add_service(service);
+        self.names.push(S::NAME);
+        self
+    }
+
+    /// Serves until the future is dropped, which closes every connection.
+    pub async fn serve(self, mut listener: Listener) -> Infallible {
+        let routes = with_introspection(self.routes, &self.names).await.prepare();
+        let mut handshakes = JoinSet::new();
+        let mut by_age = VecDeque::<AbortHandle>::new();
+        let mut connections = JoinSet::new();
+        loop {
+            tokio::select! {
+                accepted = listener.accept() => match accepted {
+                    Ok(stream) => {
+                        by_age.retain(|handshake| !handshake.is_finished());
+                        if by_age.len() >= MAX_HANDSHAKES && let Some(oldest) = by_age.pop_front() {
+                            oldest.abort();
+                        }
+                        let handshake = secure(self.acceptor.clone(), stream);
+                        by_age.push_back(handshakes.spawn(timeout(HANDSHAKE_TIMEOUT, handshake)));
+                    }
+                    Err(error) => {
+                        tracing::warn!("cannot accept a connection: {error}");
+                        sleep(Duration::from_millis(100)).await;
+                    }
+                },
+                Some(handshake) = handshakes.join_next() => match handshake {
+                    Ok(Ok(Ok(_))) if connections.len() >= MAX_CONNECTIONS => {
+                        tracing::warn!("closed a connection over the limit of {MAX_CONNECTIONS}");
+                    }
+                    Ok(Ok(Ok(secured))) => drop(connections.spawn(answer(secured, routes.clone()))),
+                    Ok(Ok(Err(error))) => tracing::debug!("a handshake failed: {error}"),
+                    _ => {}
+                },
+                Some(_) = connections.join_next() => {}
+            }
+        }
+    }
+}
+
+async fn with_introspection(routes: Routes, names: &[&'static str]) -> Routes {
+    let (reporter, health) = tonic_health::server::health_reporter();
+    for name in names {
+        reporter.set_service_status(name, ServingStatus::Serving).await;
+    }
+    let mut reflection = tonic_reflection::server::Builder::configure()
+        .register_encoded_file_descriptor_set(jinni_proto::DESCRIPTORS)
+        .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        .with_service_name(tonic_health::pb::health_server::SERVICE_NAME);
+    for name in names {
+        reflection = reflection.with_service_name(*name);
+    }
+    let reflection = reflection.build_v1().expect("the descriptors were made at build time");
+    routes.add_service(health).add_service(reflection)
+}
+
+async fn secure(acceptor: TlsAcceptor, stream: Box<dyn Transport>) -> io::Result<Secured> {
+    // One byte of buffer is enough to peek, and longer reads bypass it.
+    let mut stream = BufReader::with_capacity(1, stream);
+    if stream.fill_buf().await?.first().is_some_and(|byte| *byte != TLS_HANDSHAKE_RECORD) {
+        stream.write_all(PLAIN_TEXT_REPLY.as_bytes()).await?;
+        stream.shutdown().await?;
+        // Closing with unread input would reset the connection, and lose the reply.
+        tokio::io::copy(&mut stream, &mut tokio::io::sink()).await?;
+        return Err(io::Error::other("the caller spoke plain text"));
+    }
+    let stream = acceptor.accept(stream).await?;
+    let peer = Peer::of_session(stream.get_ref().1);
+    Ok((stream, peer.ok_or_else(|| io::Error::other("the certificates are not a node's"))?))
+}
+
+async fn answer((stream, peer): Secured, routes: Routes) {
+    let service = hyper::service::service_fn(move |mut request: http::Request<Incoming>| {
+        if let Err(refusal) = gate::admit(peer, request.headers()) {
+            return Either::Left(ready(Ok(refusal.into_http())));
+        }
+        request.extensions_mut().insert(peer);
+        Either::Right(routes.clone().oneshot(request))
+    });
+    let served = http2::Builder::new(TokioExecutor::new())
+        .timer(TokioTimer::new())
+        .auto_date_header(false)
+        .initial_stream_window_size(STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        .max_frame_size(FRAME_BYTES)
+        .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
+        .keep_alive_interval(PING_INTERVAL)
+        .keep_alive_timeout(SILENCE_TIMEOUT)
+        .serve_connection(TokioIo::new(stream), service)
+        .await;
+    if let Err(error) = served {
+        tracing::debug!("the connection from node {} ended: {error}", peer.node.short());
+    }
+}

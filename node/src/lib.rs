@@ -1,0 +1,1 @@
+//! A Jinni node: lookup, broker and compute behind one port.

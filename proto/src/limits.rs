@@ -1,0 +1,22 @@
+//! Sizes that both ends of a connection rely on.
+
+/// The largest gRPC message.
+pub const MESSAGE_BYTES: usize = 4 << 20;
+/// The largest argument or result that travels inside the task stream. Larger ones are blobs.
+pub const INLINE_BYTES: usize = 256 << 10;
+/// The largest argument, result or program.
+pub const BLOB_BYTES: u64 = 64 << 30;
+/// The largest part of a blob in one message.
+pub const CHUNK_BYTES: usize = 1 << 20;
+/// How much of a lane's output a host sends before the client has printed it.
+pub const OUTPUT_CREDIT_BYTES: usize = 256 << 10;
+/// The longest attribute name.
+pub const ATTRIBUTE_NAME_BYTES: usize = 64;
+/// The longest attribute value; for a list, all its entries together.
+pub const ATTRIBUTE_VALUE_BYTES: usize = 1024;
+/// The most attributes on one service.
+pub const ATTRIBUTES: usize = 128;
+/// The most addresses on one service.
+pub const ADDRESSES: usize = 32;
+/// The longest filter expression.
+pub const FILTER_BYTES: usize = 4096;

@@ -1,0 +1,1 @@
+//! Content-addressed blobs for Jinni: disk cache and transfer.

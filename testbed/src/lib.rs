@@ -1,0 +1,1 @@
+//! Simulated LANs and benchmarks for Jinni.

@@ -1,0 +1,1 @@
+//! Pi by the rectangle rule, on a Jinni grid.
