@@ -11,6 +11,7 @@ use hyper::{body::Incoming, client::conn::http2};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio_util::sync::CancellationToken;
 use tonic::body::Body;
+use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 use crate::{Peer, Transport, gate, identity::SERVER_NAME};
 
@@ -20,9 +21,9 @@ pub(crate) const STREAM_WINDOW_BYTES: u32 = 8 << 20;
 pub(crate) const CONNECTION_WINDOW_BYTES: u32 = 64 << 20;
 pub(crate) const FRAME_BYTES: u32 = 1 << 20;
 
-/// Together these notice a silent server in about the length of a lease.
-const PING_INTERVAL: Duration = Duration::from_secs(2);
-const PING_TIMEOUT: Duration = Duration::from_secs(5);
+/// Leases decide who is alive. Pings end the calls to a silent server that no lease covers.
+const PING_INTERVAL: Duration = Duration::from_secs(3);
+const PING_TIMEOUT: Duration = Duration::from_secs(9);
 
 /// A live connection to one node. It never redials: once it fails, every call on it does.
 ///
@@ -68,6 +69,13 @@ impl Connection {
     /// The address that answered, as it was given to the dialer.
     pub fn address(&self) -> &str {
         &self.address
+    }
+
+    /// Whether the other end replies to a health check within `patience`.
+    pub async fn answers(&self, patience: Duration) -> bool {
+        let mut health = HealthClient::new(self.clone());
+        let check = health.check(HealthCheckRequest::default());
+        matches!(tokio::time::timeout(patience, check).await, Ok(Ok(_)))
     }
 
     /// Whether the connection is known to have failed.

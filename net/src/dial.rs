@@ -10,6 +10,7 @@ use tokio_rustls::{TlsConnector, client::TlsStream};
 
 use crate::{
     Connection, Identity, Peer, Role, Transport, identity::SERVER_NAME, interfaces::with_scopes,
+    listen::tune,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -77,7 +78,7 @@ impl Dialer {
             let secured = attempt.await.unwrap_or(Err(DialError::TimedOut(address.clone())))?;
             Ok((secured, address))
         });
-        let ((stream, peer), address) = first_success(attempts).await?;
+        let ((stream, peer), address) = first_success(attempts.collect()).await?;
         Connection::open(stream, peer, address.clone()).await.map_err(unreachable(address))
     }
 
@@ -88,12 +89,12 @@ impl Dialer {
             return self.secure(Box::new(ours), address, expected).await;
         }
         let resolved = tokio::net::lookup_host(address).await.map_err(unreachable(address))?;
-        first_success(resolved.flat_map(with_scopes).map(|socket| async move {
+        let attempts = resolved.flat_map(with_scopes).map(|socket| async move {
             let stream = TcpStream::connect(socket).await.map_err(unreachable(address))?;
-            stream.set_nodelay(true).map_err(unreachable(address))?;
+            tune(&stream).map_err(unreachable(address))?;
             self.secure(Box::new(stream), address, expected).await
-        }))
-        .await
+        });
+        first_success(attempts.collect()).await
     }
 
     async fn secure(
@@ -117,9 +118,8 @@ impl Dialer {
 }
 
 async fn first_success<T>(
-    attempts: impl Iterator<Item = impl Future<Output = Result<T, DialError>>>,
+    mut attempts: FuturesUnordered<impl Future<Output = Result<T, DialError>>>,
 ) -> Result<T, DialError> {
-    let mut attempts: FuturesUnordered<_> = attempts.collect();
     let mut most_telling = DialError::NoAddress;
     while let Some(attempt) = attempts.next().await {
         match attempt {

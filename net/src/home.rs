@@ -53,7 +53,9 @@ pub enum HomeError {
     #[error("this machine is in grid {}; run `jinni leave` first to join another", .0.short())]
     InAnotherGrid(GridId),
     /// There is no grid to invite anyone to.
-    #[error("this machine is in no grid; create one with `jinni up`")]
+    #[error(
+        "this machine is in no grid; create one with `jinni up`, or join one with `jinni join TOKEN`"
+    )]
     NoGrid,
     /// Only the admin can invite.
     #[error("only the machine that created grid {} can invite; run `jinni invite` there", .0.short())]

@@ -3,6 +3,7 @@
 //! A grid's [`Authority`] signs a [`Credential`] for each user. A process signs its own key with
 //! the credential to get an [`Identity`], with which it serves ([`Server`]) and dials ([`Dialer`]).
 
+mod alarm;
 mod connection;
 mod credential;
 mod dial;
@@ -11,10 +12,13 @@ mod home;
 mod identity;
 mod interfaces;
 mod listen;
+mod mdns;
+mod locator;
 mod outbox;
 mod serve;
 mod token;
 
+pub use alarm::Alarm;
 pub use connection::Connection;
 pub use credential::{Authority, Credential, CredentialError, Role};
 pub use dial::{DialError, Dialer};
@@ -22,6 +26,8 @@ pub use home::{Home, HomeError, Seat};
 pub use identity::{Identity, NodeKey, Peer};
 pub use interfaces::{Interfaces, UnknownInterface};
 pub use listen::{DEFAULT_PORT, ListenError, Listener};
+pub use mdns::{Mdns, MdnsError, NearbyGrid, Sighting, has_subnet_without, nearby_grids};
+pub use locator::{BadLocator, parse_locator};
 pub use outbox::{Outbox, Outgoing};
 pub use serve::Server;
 pub use token::{Token, TokenError};

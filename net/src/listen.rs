@@ -7,7 +7,11 @@ use std::{
 };
 
 use socket2::{Domain, Socket, Type};
-use tokio::{io::DuplexStream, net::TcpListener, sync::mpsc};
+use tokio::{
+    io::DuplexStream,
+    net::{TcpListener, TcpStream},
+    sync::mpsc,
+};
 
 use crate::{Dialer, Identity, Interfaces, Transport};
 
@@ -102,11 +106,17 @@ impl Listener {
                     polls.find(Poll::is_ready).unwrap_or(Poll::Pending)
                 });
                 let (stream, _) = any.await?;
-                stream.set_nodelay(true)?;
+                tune(&stream)?;
                 Ok(Box::new(stream))
             }
         }
     }
+}
+
+/// Small messages go out at once, and are sent again soon after a short break in the link.
+pub(crate) fn tune(stream: &TcpStream) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    socket2::SockRef::from(stream).set_tcp_thin_linear_timeouts(true)
 }
 
 /// Binding to a device, and not to its addresses, keeps working when those change.

@@ -4,6 +4,7 @@ mod attribute;
 mod batch;
 mod id;
 pub mod limits;
+mod message;
 mod pace;
 
 pub use attribute::{AttributeError, Attributes, Value, check_attribute, names};
@@ -35,7 +36,6 @@ pub fn target() -> String {
 pub mod service {
     pub use crate::v1::{
         broker_server::SERVICE_NAME as BROKER, compute_server::SERVICE_NAME as COMPUTE,
+        lookup_server::SERVICE_NAME as LOOKUP,
     };
-    /// A lookup service.
-    pub const LOOKUP: &str = "jinni.v1.Lookup";
 }

@@ -4,6 +4,8 @@
 pub const MESSAGE_BYTES: usize = 4 << 20;
 /// The largest argument or result that travels inside the task stream. Larger ones are blobs.
 pub const INLINE_BYTES: usize = 256 << 10;
+/// The longest error or panic message; the rest is cut.
+pub const FAILURE_BYTES: usize = 16 << 10;
 /// The largest argument, result or program.
 pub const BLOB_BYTES: u64 = 64 << 30;
 /// The largest part of a blob in one message.

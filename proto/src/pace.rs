@@ -12,8 +12,9 @@ impl Pace {
     /// Learns from a batch. A slowdown counts at once and a speed-up by degrees, because a queue
     /// that is too long costs more than one that is too short.
     pub fn observe(&mut self, results: &v1::Results) {
-        if let Some(nanos) = results.busy_nanos.checked_div(results.outcomes.len() as u64) {
-            let sample = Duration::from_nanos(nanos);
+        // A crash is reported with no time.
+        if results.busy_nanos > 0 && !results.outcomes.is_empty() {
+            let sample = Duration::from_nanos(results.busy_nanos / results.outcomes.len() as u64);
             self.0 = Some(self.0.map_or(sample, |old| sample.max((old + sample) / 2)));
         }
     }

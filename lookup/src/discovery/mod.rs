@@ -16,7 +16,7 @@ use std::{
 };
 
 pub use diagnosis::NoLookup;
-use jinni_net::{Connection, Dialer, Home, Interfaces};
+use jinni_net::{Connection, CredentialError, Dialer, Home, Identity, Interfaces, Token};
 use jinni_proto::NodeId;
 use tokio::{
     sync::{mpsc, watch},
@@ -85,6 +85,18 @@ impl Discovery {
         let stop = CancellationToken::new();
         let (view, diagnosis) = driver::spawn(dialer.clone(), options, stop.clone());
         Self(Arc::new(Shared { dialer, view, diagnosis, stop: stop.drop_guard() }))
+    }
+
+    /// Starts the search of a process that serves nothing, in the grid of `token`.
+    pub fn for_client(
+        token: Token,
+        home: Home,
+        locators: Vec<String>,
+    ) -> Result<Self, CredentialError> {
+        let dialer = Dialer::new(Identity::ephemeral(&token.credential)?);
+        let (hints, mdns) = (token.locators, Some(Interfaces::default()));
+        let options = DiscoveryOptions { locators, hints, mdns, announce: None, home: Some(home) };
+        Ok(Self::start(dialer, options))
     }
 
     /// The dialer that it was started with.
