@@ -1,1 +1,10 @@
-//! Jinni's broker: routes tasks to the best host.
+//! The broker: it keeps a proxy for every host that the lookups list, and sends each task to the
+//! best one that passes the task's filter.
+
+mod driver;
+mod proxies;
+mod scheduler;
+mod service;
+
+pub use driver::Standing;
+pub use service::Broker;

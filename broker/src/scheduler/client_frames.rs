@@ -1,0 +1,153 @@
+//! What the scheduler does with each thing that a client says.
+
+use std::time::{Duration, Instant};
+
+use jinni_lookup::Filter;
+use jinni_proto::{
+    BlobId, ServiceId, UserId, Weigh, limits,
+    v1::{Exclusion, OpenLane, Program, Receipt, Tasks, from_broker, to_broker::Frame, to_host},
+};
+use tonic::Status;
+
+use super::{
+    Action, Job, JobKey, LaneKey, Scheduler,
+    lane::{Lane, Queued},
+};
+
+/// A client that keeps to its credit stays far below these. One that passes them loses its job.
+const MAX_LANES: usize = 1 << 16;
+const MAX_LANE_BYTES: usize = 1 << 30;
+const MAX_REASON_CHARS: usize = 1000;
+/// The cause may be mended meanwhile: a library installed, or a disk cleared.
+const EXCLUSION: Duration = Duration::from_secs(30);
+
+impl Scheduler {
+    pub fn on_job_started(&mut self, key: JobKey, user: UserId, program: Program) {
+        self.jobs
+            .insert(key, Job { user, program, lanes: <_>::default(), excluded: <_>::default() });
+        self.actions.push(Action::ToClient(key, from_broker::Frame::Slots(self.announced_slots)));
+    }
+
+    pub fn on_job_ended(&mut self, key: JobKey) {
+        for lane in self.jobs.remove(&key).into_iter().flat_map(|job| job.lanes.into_values()) {
+            self.close_lane(lane);
+        }
+    }
+
+    /// An error is the client's fault, and must end its job.
+    pub fn on_client_frame(
+        &mut self,
+        key: JobKey,
+        frame: Frame,
+        now: Instant,
+    ) -> Result<(), Status> {
+        let Some(job) = self.jobs.get_mut(&key) else { return Ok(()) };
+        match frame {
+            Frame::Start(_) => return Err(Status::invalid_argument("a job has one program")),
+            Frame::Open(open) => self.open_lane(key, open)?,
+            Frame::Tasks(tasks) => {
+                let lane = job.lanes.get(&tasks.lane).copied();
+                self.enqueue(lane, tasks)?;
+            }
+            Frame::Close(close) => {
+                if let Some(lane) = job.lanes.remove(&close.lane) {
+                    self.close_lane(lane);
+                }
+            }
+            Frame::Receipt(receipt) => {
+                let host = ServiceId::from_wire(&receipt.host)?;
+                if let Some(lane) = job.lanes.get(&receipt.lane) {
+                    let receipt = Receipt { lane: lane.0, ..receipt };
+                    self.actions.push(Action::ToHost(host, to_host::Frame::Receipt(receipt)));
+                }
+            }
+            Frame::Exclude(Exclusion { host, reason }) => {
+                self.exclude(
+                    key,
+                    ServiceId::from_wire(&host.unwrap_or_default().id)?,
+                    &reason,
+                    now,
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Leaves a host out of a job for a while, and moves the job's tasks off it.
+    pub(super) fn exclude(&mut self, key: JobKey, id: ServiceId, reason: &str, now: Instant) {
+        let (Some(job), Some(host)) = (self.jobs.get_mut(&key), self.hosts.get(&id)) else {
+            return;
+        };
+        let reason: String = reason.chars().take(MAX_REASON_CHARS).collect();
+        job.excluded.insert(id, (reason.clone(), now + EXCLUSION));
+        let exclusion = Exclusion { host: Some(host.reference()), reason };
+        self.actions.push(Action::ToClient(key, from_broker::Frame::Excluded(exclusion)));
+        for lane in job.lanes.values().copied().collect::<Vec<_>>() {
+            self.withdraw(lane, id);
+        }
+        self.reconsider(id);
+    }
+
+    fn open_lane(&mut self, job_key: JobKey, open: OpenLane) -> Result<(), Status> {
+        let Some(job) = self.jobs.get_mut(&job_key) else { return Ok(()) };
+        let filter =
+            Filter::parse(&open.filter).map_err(|it| Status::invalid_argument(it.to_string()))?;
+        if job.lanes.len() >= MAX_LANES {
+            return Err(Status::resource_exhausted(format!(
+                "a client may have {MAX_LANES} maps and filters open at once"
+            )));
+        }
+        if job.lanes.contains_key(&open.lane) {
+            return Err(Status::invalid_argument("the lane is open already"));
+        }
+        self.lanes_opened += 1;
+        let key = LaneKey(self.lanes_opened);
+        job.lanes.insert(open.lane, key);
+        let mut lane = Lane::new(job_key, open.lane, filter);
+        let eligible = self.hosts.iter().filter(|(_, host)| host.objection(&lane, job).is_none());
+        lane.eligible = eligible.map(|(id, _)| *id).collect();
+        self.lanes.insert(key, lane);
+        Ok(())
+    }
+
+    fn enqueue(&mut self, key: Option<LaneKey>, Tasks { tasks, .. }: Tasks) -> Result<(), Status> {
+        let Some((key, lane)) = key.and_then(|key| Some((key, self.lanes.get_mut(&key)?))) else {
+            return Err(Status::invalid_argument("tasks came for a lane that is not open"));
+        };
+        let mut body_bytes = 0;
+        for task in &tasks {
+            if task.body.len() > limits::INLINE_BYTES {
+                return Err(Status::invalid_argument(format!(
+                    "a task's body is over the limit of {} bytes; send it as a blob",
+                    limits::INLINE_BYTES
+                )));
+            }
+            if let Some(blob) = &task.large_body {
+                BlobId::from_wire(Some(blob))?;
+            }
+            body_bytes += task.body_bytes();
+            lane.held_bytes += task.weight();
+        }
+        if lane.held_bytes > MAX_LANE_BYTES {
+            return Err(Status::resource_exhausted(format!(
+                "a lane may hold {MAX_LANE_BYTES} bytes of unanswered tasks"
+            )));
+        }
+        let Some(mean) = body_bytes.checked_div(tasks.len() as u64) else { return Ok(()) };
+        lane.body_bytes = mean;
+        if lane.queue.is_empty() {
+            self.turns.push_back(key);
+        }
+        lane.queue.extend(tasks.into_iter().map(|task| Queued { task, kills: 0 }));
+        Ok(())
+    }
+
+    fn close_lane(&mut self, key: LaneKey) {
+        if self.lanes.remove(&key).is_some_and(|lane| !lane.queue.is_empty()) {
+            self.turns.retain(|other| *other != key);
+        }
+        for id in self.hosts.keys().copied().collect::<Vec<_>>() {
+            self.withdraw(key, id);
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! What the scheduler does when hosts come, go and speak.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use jinni_lookup::Item;
+use jinni_proto::{
+    ServiceId, Weigh,
+    v1::{BlobWanted, Output, Results, Returned, failure::Cause, from_broker, from_host::Frame},
+};
+
+use super::{Action, LaneKey, Scheduler, host::Host};
+
+/// A machine that shuts down may kill a runner just before its host. A task that is killed this
+/// often is more likely the cause, as when it runs out of memory.
+const MAX_KILLS: u8 = 3;
+/// After a recall that found nothing to take.
+const RECALL_BACKOFF: Duration = Duration::from_millis(250);
+
+impl Scheduler {
+    /// A host has connected, or its attributes have changed.
+    pub fn on_host_listed(&mut self, item: Arc<Item>) {
+        let id = item.id;
+        self.unreachable.remove(&id);
+        match self.hosts.get_mut(&id) {
+            Some(host) => host.describe(item),
+            None => drop(self.hosts.insert(id, Host::new(item))),
+        }
+        self.reconsider(id);
+    }
+
+    /// `reason` is shown to waiting clients until the host is back, or is lost with no reason.
+    pub fn on_host_lost(&mut self, id: ServiceId, reason: Option<String>) {
+        match reason {
+            Some(reason) => self.unreachable.insert(id, reason),
+            None => self.unreachable.remove(&id),
+        };
+        let Some(mut host) = self.hosts.remove(&id) else { return };
+        for key in host.holdings().map(|(key, _)| key).collect::<Vec<_>>() {
+            self.requeue(key, host.close(key).unwrap_or_default());
+        }
+        for job in self.jobs.values_mut() {
+            job.excluded.remove(&id);
+        }
+        self.reconsider(id);
+    }
+
+    pub fn on_host_frame(&mut self, id: ServiceId, frame: Frame, now: Instant) {
+        let Some(host) = self.hosts.get_mut(&id) else { return };
+        // What a host says of a lane that it no longer holds is stale.
+        let open = |lane| host.holding(LaneKey(lane)).and(self.lanes.get(&LaneKey(lane)));
+        match frame {
+            Frame::Welcome(welcome) => {
+                host.welcome(welcome);
+                self.reconsider(id);
+            }
+            Frame::Draining(_) => {
+                host.drain();
+                self.reconsider(id);
+            }
+            Frame::Results(results) => self.on_results(id, results, now),
+            Frame::Returned(returned) => self.on_returned(id, returned, now),
+            Frame::Output(output) => {
+                if let Some(lane) = open(output.lane) {
+                    let output = Output { lane: lane.number, host: id.to_wire(), ..output };
+                    self.actions
+                        .push(Action::ToClient(lane.job, from_broker::Frame::Output(output)));
+                }
+            }
+            Frame::BlobWanted(wanted) => {
+                if let Some(lane) = open(wanted.lane) {
+                    let wanted =
+                        BlobWanted { lane: lane.number, host: Some(host.reference()), ..wanted };
+                    let frame = from_broker::Frame::BlobWanted(wanted);
+                    self.actions.push(Action::ToClient(lane.job, frame));
+                }
+            }
+            Frame::Refusal(refusal) => {
+                if let Some(lane) = open(refusal.lane) {
+                    self.exclude(lane.job, id, &refusal.reason, now);
+                }
+            }
+        }
+    }
+
+    fn on_results(&mut self, id: ServiceId, mut results: Results, now: Instant) {
+        let key = LaneKey(results.lane);
+        let (Some(host), Some(lane)) = (self.hosts.get_mut(&id), self.lanes.get_mut(&key)) else {
+            return;
+        };
+        lane.pace.observe(&results);
+        let mut reruns = Vec::new();
+        let mut has_large_value = false;
+        let answered = host.change(key, |holding| {
+            (holding.cost, holding.proven, holding.last_progress) = (lane.cost(), true, now);
+            // Only the host that holds a task can answer it, so no task is answered twice.
+            results.outcomes.retain(|outcome| {
+                let Some(mut queued) = holding.tasks.remove(&outcome.id) else { return false };
+                if outcome.failure.as_ref().is_some_and(|it| it.cause() == Cause::Killed) {
+                    queued.kills += 1;
+                    if queued.kills < MAX_KILLS {
+                        reruns.push(queued);
+                        return false;
+                    }
+                }
+                has_large_value |= outcome.large_value.is_some();
+                lane.held_bytes -= queued.task.weight();
+                true
+            });
+            !results.outcomes.is_empty()
+        });
+        if answered == Some(true) {
+            results.lane = lane.number;
+            results.host = has_large_value.then(|| Box::new(host.reference()));
+            self.actions.push(Action::ToClient(lane.job, from_broker::Frame::Results(results)));
+        }
+        self.requeue(key, reruns);
+    }
+
+    fn on_returned(&mut self, id: ServiceId, returned: Returned, now: Instant) {
+        let Some(host) = self.hosts.get_mut(&id) else { return };
+        let Returned { lane, ids, recalled } = returned;
+        let tasks = host.change(LaneKey(lane), |holding| {
+            if recalled {
+                holding.next_recall = Some(if ids.is_empty() { now + RECALL_BACKOFF } else { now });
+            }
+            ids.iter().filter_map(|id| holding.tasks.remove(id)).collect()
+        });
+        self.requeue(LaneKey(lane), tasks.unwrap_or_default());
+    }
+}

@@ -1,0 +1,67 @@
+//! One flow of tasks with one filter.
+
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
+
+use jinni_lookup::Filter;
+use jinni_proto::{Pace, ServiceId, v1::Task};
+
+use super::{HORIZON, JobKey};
+
+/// Bounds how many tasks a host holds for each slot, however short they are.
+const MAX_TASKS_PER_SLOT: u32 = 8192;
+/// Bytes count as time, at about a gigabit a second, so that bulky tasks are not queued deep.
+const NANOS_PER_BYTE: u64 = 10;
+
+pub(super) struct Queued {
+    pub task: Task,
+    /// How often something outside has killed its runner.
+    pub kills: u8,
+}
+
+pub(super) struct Lane {
+    pub job: JobKey,
+    /// The client's number for it.
+    pub number: u64,
+    pub filter: Filter,
+    /// The hosts that may take its tasks.
+    pub eligible: Vec<ServiceId>,
+    pub queue: VecDeque<Queued>,
+    /// The size of its unanswered tasks, queued or on hosts.
+    pub held_bytes: usize,
+    pub pace: Pace,
+    /// The mean size of the latest tasks' bodies.
+    pub body_bytes: u64,
+    pub stall: Option<Stall>,
+}
+
+/// The lane has tasks, and no eligible host.
+pub(super) struct Stall {
+    pub since: Instant,
+    /// How many hosts there were when the client was last told why.
+    pub explained_for: Option<usize>,
+}
+
+impl Lane {
+    pub fn new(job: JobKey, number: u64, filter: Filter) -> Self {
+        Self {
+            job,
+            number,
+            filter,
+            eligible: Vec::new(),
+            queue: VecDeque::new(),
+            held_bytes: 0,
+            pace: Pace::default(),
+            body_bytes: 0,
+            stall: None,
+        }
+    }
+
+    /// How much of a host's queue one task takes up.
+    pub fn cost(&self) -> Duration {
+        let transfer = Duration::from_nanos(self.body_bytes.saturating_mul(NANOS_PER_BYTE));
+        self.pace.within(transfer.clamp(HORIZON / MAX_TASKS_PER_SLOT, HORIZON), HORIZON)
+    }
+}

@@ -1,0 +1,123 @@
+//! The scheduler's timed work: taking back tasks that wait in the wrong place, lifting
+//! exclusions, and telling clients why work cannot be placed.
+
+use std::time::{Duration, Instant};
+
+use jinni_proto::v1::{Recall, Stalled, from_broker, to_host};
+
+use super::{
+    Action, LaneKey, Scheduler,
+    host::{Holding, Host},
+    lane::{Lane, Stall},
+};
+
+/// A task that would wait this long on one host is moved to an idle one.
+const PATIENCE: Duration = Duration::from_millis(10);
+const SLOW_REVIEW: Duration = Duration::from_millis(250);
+/// Long enough for a grid that is just starting to find its hosts.
+const STALL_NOTICE: Duration = Duration::from_secs(1);
+const MAX_HOSTS_EXPLAINED: usize = 50;
+
+impl Scheduler {
+    /// How soon [`Self::review`] could have something to do.
+    pub(super) fn review_interval(&self) -> Option<Duration> {
+        if self.hosts.values().any(|host| host.surplus() > 0) {
+            Some(PATIENCE)
+        } else {
+            (!self.lanes.is_empty()).then_some(SLOW_REVIEW)
+        }
+    }
+
+    pub(super) fn review(&mut self, now: Instant) {
+        self.lift_exclusions(now);
+        self.recall(now);
+        self.explain_stalls(now);
+    }
+
+    fn lift_exclusions(&mut self, now: Instant) {
+        let lapsed = self
+            .jobs
+            .values_mut()
+            .flat_map(|job| job.excluded.extract_if(|_, (_, until)| *until <= now));
+        for id in lapsed.map(|(id, _)| id).collect::<Vec<_>>() {
+            self.reconsider(id);
+        }
+    }
+
+    fn recall(&mut self, now: Instant) {
+        let mut recalls = Vec::new();
+        for (id, host) in &self.hosts {
+            for (key, holding) in host.holdings() {
+                if !holding.tasks.is_empty() && holding.next_recall.is_some_and(|at| at <= now) {
+                    recalls.push((*id, key, self.misplaced(host, key, holding, now) as u32));
+                }
+            }
+        }
+        for (id, key, count) in recalls.into_iter().filter(|(.., count)| *count > 0) {
+            if let Some(host) = self.hosts.get_mut(&id) {
+                host.change(key, |holding| holding.next_recall = None);
+            }
+            let recall = to_host::Frame::Recall(Recall { lane: key.0, count });
+            self.actions.push(Action::ToHost(id, recall));
+        }
+    }
+
+    /// How many of the tasks that a host holds of one lane would be better off elsewhere.
+    fn misplaced(&self, host: &Host, key: LaneKey, holding: &Holding, now: Instant) -> usize {
+        let lane = &self.lanes[&key];
+        let job = &self.jobs[&lane.job];
+        let waiting = holding.tasks.len().min(host.surplus());
+        if host.is_swamped() && self.turns.iter().any(|other| *other != key) {
+            return waiting;
+        }
+        if !lane.queue.is_empty() {
+            return 0;
+        }
+        let others = lane.eligible.iter().filter(|id| **id != host.item.id);
+        let mut idle = others.map(|id| &self.hosts[id]).filter(|other| other.free_slots() > 0);
+        if !host.is_warm(key, job) {
+            let can_move = idle.any(|other| other.is_warm(key, job));
+            return if can_move { holding.tasks.len() } else { 0 };
+        }
+        let wait = holding.cost * waiting as u32 / host.slots.max(1) as u32;
+        let is_slow = wait.max(now - holding.last_progress) >= PATIENCE;
+        if is_slow && idle.next().is_some() { waiting.div_ceil(2) } else { 0 }
+    }
+
+    fn explain_stalls(&mut self, now: Instant) {
+        let hosts = Some(self.hosts.len() + self.unreachable.len());
+        for key in &self.turns {
+            let Some(lane) = self.lanes.get_mut(key) else { continue };
+            if !lane.eligible.is_empty() {
+                lane.stall = None;
+                continue;
+            }
+            let stall = lane.stall.get_or_insert(Stall { since: now, explained_for: None });
+            if now - stall.since >= STALL_NOTICE
+                && std::mem::replace(&mut stall.explained_for, hosts) != hosts
+            {
+                let lane = &self.lanes[key];
+                let stalled = Stalled { lane: lane.number, reason: self.stall_reason(lane) };
+                self.actions.push(Action::ToClient(lane.job, from_broker::Frame::Stalled(stalled)));
+            }
+        }
+    }
+
+    fn stall_reason(&self, lane: &Lane) -> String {
+        let job = &self.jobs[&lane.job];
+        let objection =
+            |host: &Host| Some(format!("{}: {}", host.item.name(), host.objection(lane, job)?));
+        let mut lines: Vec<_> = self.hosts.values().filter_map(objection).collect();
+        lines.extend(self.unreachable.values().cloned());
+        if lines.is_empty() {
+            return "the grid has no hosts; run `jinni up` on a machine that should compute".into();
+        }
+        lines.sort();
+        let more = lines.len().saturating_sub(MAX_HOSTS_EXPLAINED);
+        lines.truncate(MAX_HOSTS_EXPLAINED);
+        lines.extend((more > 0).then(|| format!("and {more} more")));
+        let filter = lane.filter.to_string();
+        let asked = if filter.is_empty() { filter } else { format!(" for `{filter}`") };
+        format!("no host can take the tasks{asked}\n  {}", lines.join("\n  "))
+    }
+}
