@@ -1,1 +1,14 @@
-//! Jinni's compute service: slots, runner processes and host facts.
+//! The compute service: a host's slots, its runner processes, and the facts that it publishes.
+
+mod facts;
+mod host;
+mod lane;
+mod process;
+mod runner;
+mod service;
+mod turnstile;
+pub mod wire;
+
+pub use facts::{LoadMeter, detect};
+pub use service::{Compute, ComputeOptions};
+pub use turnstile::Turnstile;

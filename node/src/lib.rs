@@ -1,1 +1,179 @@
-//! A Jinni node: lookup, broker and compute behind one port.
+//! A node: any of lookup, broker and compute in one process, behind one port, under one lease.
+
+use std::{io, sync::Arc, time::Duration};
+
+use jinni_broker::{Broker, Standing};
+use jinni_compute::{Compute, ComputeOptions, LoadMeter};
+use jinni_lookup::{Discovery, DiscoveryOptions, Item, ItemError, JoinManager, LookupService};
+use jinni_net::{Dialer, Listener, Server};
+use jinni_proto::{Attributes, names, service};
+use jinni_store::{Relay, StoreService};
+use tokio::{sync::watch, time::MissedTickBehavior};
+use tokio_util::task::AbortOnDropHandle;
+
+/// How often load and addresses are looked at.
+const REFRESH: Duration = Duration::from_secs(2);
+
+/// What a node does.
+#[derive(Default)]
+pub struct NodeOptions {
+    /// Whether it is a lookup.
+    pub lookup: bool,
+    /// Whether it is a broker.
+    pub broker: bool,
+    /// Present if it is a host.
+    pub compute: Option<ComputeOptions>,
+    /// Its detected attributes.
+    pub facts: Attributes,
+    /// Its owner's attributes, which win over any that are detected or measured.
+    pub overrides: Attributes,
+    /// How it finds lookups. Its own lookup is added, and announced if mDNS is on.
+    pub discovery: DiscoveryOptions,
+}
+
+/// A node could not start.
+#[derive(Debug, thiserror::Error)]
+pub enum NodeError {
+    /// Its attributes are over a limit.
+    #[error(transparent)]
+    Item(#[from] ItemError),
+    /// Its folder is unusable.
+    #[error("cannot prepare the host's folder {0}: {1}")]
+    Folder(String, io::Error),
+}
+
+/// A running node. Dropping it is a crash; [`Node::stop`] is the clean way.
+pub struct Node {
+    discovery: Discovery,
+    compute: Option<Compute>,
+    stop: tokio::sync::oneshot::Sender<()>,
+    registration: AbortOnDropHandle<()>,
+    _server: AbortOnDropHandle<std::convert::Infallible>,
+}
+
+impl Node {
+    /// Serves on `listener`, and registers with the lookups that it finds.
+    pub fn start(
+        listener: Listener,
+        dialer: Dialer,
+        options: NodeOptions,
+    ) -> Result<Self, NodeError> {
+        let NodeOptions { lookup, broker, compute, mut facts, overrides, mut discovery } = options;
+        let node = dialer.identity().peer().node;
+        let locate = listener.locator();
+        let mut server = Server::new(dialer.identity());
+        let mut types = Vec::new();
+
+        if lookup {
+            // The last address is loopback, which works whatever becomes of the others.
+            discovery.hints.splice(..0, locate().pop());
+            discovery.announce = listener.port();
+            server = server.with(LookupService::start().into_server());
+            types.push(service::LOOKUP.to_owned());
+        }
+        let discovery = Discovery::start(dialer.clone(), discovery);
+        let broker = broker.then(|| Broker::start(&discovery));
+        if let Some(broker) = &broker {
+            server = server.with(broker.clone().into_server());
+            types.push(service::BROKER.to_owned());
+        }
+        let start_host = |options: ComputeOptions| {
+            facts.insert(names::SLOTS.into(), options.slots.into());
+            let folder = options.folder.display().to_string();
+            Compute::start(options).map_err(|cause| NodeError::Folder(folder, cause))
+        };
+        let compute = compute.map(start_host).transpose()?;
+        if let Some(compute) = &compute {
+            server = server.with(compute.clone().into_server());
+            types.push(service::COMPUTE.to_owned());
+        }
+
+        let mut description = Description {
+            locate: Box::new(locate),
+            meter: compute.as_ref().map(|_| LoadMeter::new()),
+            standing: broker.as_ref().map(Broker::standing),
+            overrides,
+        };
+        let mut item = Item { attributes: facts, ..Item::new(node.into(), types) };
+        description.refresh(&mut item);
+        let manager = JoinManager::start(&discovery, item)?;
+        let (stop, stopped) = tokio::sync::oneshot::channel();
+        let registration = AbortOnDropHandle::new(tokio::spawn(async move {
+            tokio::select! {
+                () = description.keep_current(&manager) => {}
+                _ = stopped => {}
+            }
+            manager.stop().await;
+        }));
+
+        let store = compute.as_ref().map(|compute| compute.store().clone());
+        let relay =
+            broker.map(|it| Relay { dialer, addresses: Arc::new(move |host| it.addresses(host)) });
+        if store.is_some() || relay.is_some() {
+            server = server.with(StoreService { node, store, relay }.into_server());
+        }
+        let _server = AbortOnDropHandle::new(tokio::spawn(server.serve(listener)));
+        Ok(Self { discovery, compute, stop, registration, _server })
+    }
+
+    /// The node's view of the lookups.
+    pub fn discovery(&self) -> &Discovery {
+        &self.discovery
+    }
+
+    /// Takes no more tasks, and waits for those that are running.
+    pub async fn drain(&self) {
+        if let Some(compute) = &self.compute {
+            compute.drain().await;
+        }
+    }
+
+    /// Cancels the node's leases and stops it. Tasks that still run here are rerun elsewhere.
+    pub async fn stop(self) {
+        drop(self.stop);
+        let _ = self.registration.await;
+        self.discovery.shutdown().await;
+    }
+}
+
+/// The parts of a node's item that change while it runs.
+struct Description {
+    locate: Box<dyn Fn() -> Vec<String> + Send + Sync>,
+    meter: Option<LoadMeter>,
+    standing: Option<watch::Receiver<Standing>>,
+    overrides: Attributes,
+}
+
+impl Description {
+    fn refresh(&mut self, item: &mut Item) {
+        item.addresses = (self.locate)();
+        let main = item.addresses.first().and_then(|it| it.parse::<std::net::SocketAddr>().ok());
+        item.attributes.extend(main.map(|it| (names::ADDRESS.into(), it.ip().to_string().into())));
+        item.attributes.extend(self.meter.iter_mut().flat_map(LoadMeter::sample));
+        self.note_standing(item);
+        item.attributes.extend(self.overrides.clone());
+    }
+
+    fn note_standing(&mut self, item: &mut Item) {
+        if let Some(standing) = &mut self.standing {
+            let Standing { hosts, in_use } = *standing.borrow_and_update();
+            item.attributes.insert(names::BROKER_HOSTS.into(), (hosts as i64).into());
+            item.attributes.insert(names::BROKER_IN_USE.into(), in_use.into());
+        }
+    }
+
+    async fn keep_current(&mut self, manager: &JoinManager) {
+        let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + REFRESH, REFRESH);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let standing_changed = async { self.standing.as_mut()?.changed().await.ok() };
+            let updated = tokio::select! {
+                _ = ticks.tick() => manager.update(|item| self.refresh(item)),
+                Some(()) = standing_changed => manager.update(|item| self.note_standing(item)),
+            };
+            if let Err(error) = updated {
+                tracing::warn!("cannot publish this node's attributes: {error}");
+            }
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! The task that owns a host's slots, lanes and runners.
+
+mod reports;
+mod requests;
+mod slots;
+
+use std::{collections::VecDeque, sync::Arc, time::Instant};
+
+use jinni_net::{Alarm, Outbox};
+use jinni_proto::v1::{FromHost, from_host::Frame, to_host};
+use jinni_store::Store;
+use rustc_hash::FxHashMap;
+use tokio::sync::{mpsc, oneshot};
+use tonic::Status;
+
+use crate::{ComputeOptions, lane::Lane, process::Report, runner::Runner};
+
+/// One stream of work.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct SessionId(pub u64);
+
+/// A lane, by its stream and that stream's number for it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct LaneKey {
+    session: SessionId,
+    number: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct RunnerId(u64);
+
+pub(crate) type SessionOutbox = Outbox<Result<FromHost, Status>>;
+
+pub(crate) enum Event {
+    Opened(SessionId, SessionOutbox),
+    FromSession(SessionId, to_host::Frame),
+    Closed(SessionId, Option<Status>),
+    BlobArrived {
+        lane: LaneKey,
+        is_program: bool,
+    },
+    FromRunner(RunnerId, Report),
+    /// Finish what runs, return the rest, and then drop the sender.
+    Drain(oneshot::Sender<()>),
+}
+
+pub(crate) struct Host {
+    options: Arc<ComputeOptions>,
+    store: Store,
+    events: mpsc::Sender<Event>,
+    sessions: FxHashMap<SessionId, SessionOutbox>,
+    lanes: FxHashMap<LaneKey, Lane>,
+    /// Lanes that may have tasks to start, the one served longest ago first.
+    turns: VecDeque<LaneKey>,
+    runners: FxHashMap<RunnerId, Runner>,
+    runners_started: u64,
+    next_review: Option<Instant>,
+    is_draining: bool,
+    drained: Vec<oneshot::Sender<()>>,
+}
+
+impl Host {
+    pub fn new(options: Arc<ComputeOptions>, store: Store, events: mpsc::Sender<Event>) -> Self {
+        Self {
+            options,
+            store,
+            events,
+            sessions: FxHashMap::default(),
+            lanes: FxHashMap::default(),
+            turns: VecDeque::new(),
+            runners: FxHashMap::default(),
+            runners_started: 0,
+            next_review: None,
+            is_draining: false,
+            drained: Vec::new(),
+        }
+    }
+
+    pub async fn run(mut self, mut inbox: mpsc::Receiver<Event>) {
+        let mut events = Vec::new();
+        let mut alarm = Alarm::default();
+        loop {
+            tokio::select! {
+                biased;
+                _ = inbox.recv_many(&mut events, usize::MAX) => {}
+                () = alarm.ring(self.next_review) => {}
+            }
+            let now = Instant::now();
+            for event in events.drain(..) {
+                self.handle(event, now);
+            }
+            if self.is_draining {
+                self.continue_draining();
+            }
+            self.tend_slots(now);
+        }
+    }
+
+    fn handle(&mut self, event: Event, now: Instant) {
+        match event {
+            Event::Opened(session, outbox) => self.on_opened(session, outbox),
+            Event::FromSession(session, frame) => {
+                if let Err(fault) = self.on_request(session, frame) {
+                    self.on_closed(session, Some(fault));
+                }
+            }
+            Event::Closed(session, fault) => self.on_closed(session, fault),
+            Event::BlobArrived { lane, is_program } => self.on_blob_arrived(lane, is_program),
+            Event::FromRunner(runner, report) => self.on_report(runner, report, now),
+            Event::Drain(done) => self.on_drain(done),
+        }
+    }
+
+    fn send(&mut self, session: SessionId, frame: Frame) {
+        if let Some(outbox) = self.sessions.get_mut(&session) {
+            outbox.send(Ok(FromHost { frame: Some(frame) }));
+        }
+    }
+
+    fn broadcast(&mut self, frame: &Frame) {
+        for outbox in self.sessions.values_mut() {
+            outbox.send(Ok(FromHost { frame: Some(frame.clone()) }));
+        }
+    }
+
+    /// Notes that a lane may have tasks to start.
+    fn wake(&mut self, key: LaneKey) {
+        if !self.turns.contains(&key) {
+            self.turns.push_back(key);
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! What a host does with each thing that a broker asks of it, and when it is told to stop.
+
+use jinni_proto::{
+    BlobId, limits,
+    v1::{
+        AdmitLane, BlobWanted, CachedProgram, Draining, Receipt, Refusal, Returned, Tasks, Welcome,
+        from_host::Frame, to_host,
+    },
+};
+use jinni_store::{Kind, Pin};
+use tokio::sync::oneshot;
+use tonic::Status;
+
+use super::{Event, Host, LaneKey, SessionId, SessionOutbox};
+use crate::lane::{Held, Lane};
+
+/// Keeps a `Returned` within the size of a message.
+const MAX_IDS_PER_FRAME: usize = limits::MESSAGE_BYTES / 16;
+
+impl Host {
+    pub(super) fn on_opened(&mut self, session: SessionId, outbox: SessionOutbox) {
+        self.sessions.insert(session, outbox);
+        if self.is_draining {
+            self.send(session, Frame::Draining(Draining {}));
+        }
+        self.send(session, self.welcome());
+    }
+
+    pub(super) fn on_closed(&mut self, session: SessionId, fault: Option<Status>) {
+        if let (Some(mut outbox), Some(fault)) = (self.sessions.remove(&session), fault) {
+            outbox.send(Err(fault));
+        }
+        for key in
+            self.lanes.keys().filter(|key| key.session == session).copied().collect::<Vec<_>>()
+        {
+            self.close_lane(key);
+        }
+    }
+
+    /// An error is the sender's fault, and ends its stream. A frame for a lane that is not open
+    /// is no error: it may have crossed a refusal.
+    pub(super) fn on_request(
+        &mut self,
+        session: SessionId,
+        frame: to_host::Frame,
+    ) -> Result<(), Status> {
+        let key = |number| LaneKey { session, number };
+        match frame {
+            _ if !self.sessions.contains_key(&session) => {}
+            to_host::Frame::Admit(admit) => self.admit(key(admit.lane), admit),
+            to_host::Frame::Tasks(tasks) => self.enqueue(key(tasks.lane), tasks)?,
+            to_host::Frame::Close(close) => self.close_lane(key(close.lane)),
+            to_host::Frame::Receipt(receipt) => self.on_receipt(key(receipt.lane), &receipt),
+            to_host::Frame::Recall(recall) => self.recall(key(recall.lane), recall.count as usize),
+        }
+        Ok(())
+    }
+
+    pub(super) fn on_blob_arrived(&mut self, key: LaneKey, is_program: bool) {
+        if let Some(lane) = self.lanes.get_mut(&key) {
+            lane.collect_arrivals();
+            self.wake(key);
+        }
+        if is_program {
+            self.broadcast(&self.welcome());
+        }
+    }
+
+    pub(super) fn on_drain(&mut self, done: oneshot::Sender<()>) {
+        self.is_draining = true;
+        self.drained.push(done);
+        self.broadcast(&Frame::Draining(Draining {}));
+    }
+
+    /// Returns whatever has not started, and reports when nothing else is left.
+    pub(super) fn continue_draining(&mut self) {
+        for key in self.lanes.keys().copied().collect::<Vec<_>>() {
+            self.revoke(key);
+            let Some(lane) = self.lanes.get_mut(&key) else { continue };
+            let tasks = lane.queue.drain(..).chain(lane.arriving.drain(..));
+            let ids: Vec<_> = tasks.map(|held| held.task.id).collect();
+            for ids in ids.chunks(MAX_IDS_PER_FRAME) {
+                let returned = Returned { lane: key.number, ids: ids.into(), recalled: false };
+                self.send(key.session, Frame::Returned(returned));
+            }
+        }
+        let is_running = self.runners.values().any(|runner| runner.lane.is_some());
+        if !is_running && self.lanes.values().all(|lane| lane.results.is_empty()) {
+            // Each stream ends once what is queued on it has gone out.
+            self.sessions.clear();
+            self.drained.clear();
+        }
+    }
+
+    /// Closes a lane whose program this host cannot run.
+    pub(super) fn refuse(&mut self, key: LaneKey, reason: String) {
+        self.close_lane(key);
+        self.send(key.session, Frame::Refusal(Refusal { lane: key.number, reason }));
+    }
+
+    fn welcome(&self) -> Frame {
+        let describe = |(user, blob): (jinni_proto::UserId, BlobId)| CachedProgram {
+            user: user.to_wire(),
+            hash: blob.to_wire().hash,
+        };
+        Frame::Welcome(Welcome {
+            slots: self.options.slots,
+            preinstalled: self.options.preinstalled.clone(),
+            programs: self.store.programs().into_iter().map(describe).collect(),
+        })
+    }
+
+    fn admit(&mut self, key: LaneKey, admit: AdmitLane) {
+        self.close_lane(key);
+        match Lane::admit(admit, &self.store, &self.options) {
+            Ok(lane) => {
+                if let Some(program) = lane.program.as_ref().filter(|pin| !pin.is_present()) {
+                    self.ask_for(key, program, None);
+                }
+                self.lanes.insert(key, lane);
+            }
+            Err(reason) => self.refuse(key, reason),
+        }
+    }
+
+    fn enqueue(&mut self, key: LaneKey, Tasks { tasks, .. }: Tasks) -> Result<(), Status> {
+        let Some(mut lane) = self.lanes.remove(&key) else { return Ok(()) };
+        let queued = tasks.into_iter().try_for_each(|task| {
+            let blob =
+                task.large_body.as_deref().map(|it| BlobId::from_wire(Some(it))).transpose()?;
+            let body = blob.map(|blob| Box::new(self.store.pin(lane.code.user, blob, Kind::Value)));
+            match body.as_deref().filter(|pin| !pin.is_present()) {
+                Some(pin) => {
+                    self.ask_for(key, pin, Some(task.id));
+                    lane.arriving.push(Held { task, body });
+                }
+                None => lane.queue.push_back(Held { task, body }),
+            }
+            Ok(())
+        });
+        self.lanes.insert(key, lane);
+        self.wake(key);
+        queued
+    }
+
+    fn ask_for(&mut self, lane: LaneKey, pin: &Pin, task: Option<u64>) {
+        let wanted =
+            BlobWanted { lane: lane.number, blob: Some(pin.blob().to_wire()), host: None, task };
+        self.send(lane.session, Frame::BlobWanted(wanted));
+        let (settled, events) = (pin.settled(), self.events.clone());
+        tokio::spawn(async move {
+            settled.await;
+            events.send(Event::BlobArrived { lane, is_program: task.is_none() }).await
+        });
+    }
+
+    fn on_receipt(&mut self, key: LaneKey, receipt: &Receipt) {
+        let Some(lane) = self.lanes.get_mut(&key) else { return };
+        for id in &receipt.fetched {
+            lane.results.remove(id);
+        }
+        lane.unread_output = lane.unread_output.saturating_sub(receipt.output_bytes as usize);
+        if lane.unread_output < limits::OUTPUT_CREDIT_BYTES {
+            lane.paused.clear();
+        }
+    }
+
+    fn recall(&mut self, key: LaneKey, count: usize) {
+        if self.lanes.get(&key).is_some_and(|lane| lane.queue.len() < count) {
+            self.revoke(key);
+        }
+        let Some(lane) = self.lanes.get_mut(&key) else { return };
+        let kept = lane.queue.len().saturating_sub(count.min(MAX_IDS_PER_FRAME));
+        let ids = lane.queue.drain(kept..).map(|held| held.task.id).collect();
+        self.send(key.session, Frame::Returned(Returned { lane: key.number, ids, recalled: true }));
+    }
+
+    fn close_lane(&mut self, key: LaneKey) {
+        self.revoke(key);
+        if self.lanes.remove(&key).is_some() {
+            // A runner that still works for the lane is in the middle of one of its tasks.
+            self.runners.retain(|_, runner| runner.lane != Some(key));
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! One lane on this host: its program, its unstarted tasks, and what its client has yet to fetch.
+
+use std::{collections::VecDeque, path::PathBuf, time::Duration};
+
+use jinni_proto::{
+    BlobId, Pace, UserId,
+    v1::{AdmitLane, Task},
+};
+use jinni_store::{Kind, Pin, Store};
+use rustc_hash::FxHashMap;
+use tokio::sync::oneshot;
+
+use crate::ComputeOptions;
+
+/// A runner is sent this much work at once. Less would starve it; more could wait behind a slow task.
+pub(crate) const FEED: Duration = Duration::from_millis(8);
+const MAX_FEED_TASKS: u32 = 4096;
+/// The running executable, even if its file has been replaced or deleted since.
+const OWN_EXECUTABLE: &str = "/proc/self/exe";
+
+/// A task, and the claim on its body if that is a blob.
+pub(crate) struct Held {
+    pub task: Task,
+    pub body: Option<Box<Pin>>,
+}
+
+/// Lanes with the same code share warm runners.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Code {
+    pub user: UserId,
+    /// `None` for the host's own executable.
+    pub executable: Option<BlobId>,
+    pub test_harness: bool,
+}
+
+pub(crate) struct Lane {
+    pub code: Code,
+    pub program: Option<Pin>,
+    /// Tasks that need only a slot, and perhaps the program.
+    pub queue: VecDeque<Held>,
+    /// Tasks whose bodies are on their way.
+    pub arriving: Vec<Held>,
+    pub pace: Pace,
+    /// Large results, by task id, until the client has them.
+    pub results: FxHashMap<u64, Pin>,
+    /// Output sent and not yet printed, and the runners that are paused because of it.
+    pub unread_output: usize,
+    pub paused: Vec<oneshot::Sender<()>>,
+}
+
+impl Lane {
+    /// An error says why this host cannot run the program.
+    pub fn admit(
+        admit: AdmitLane,
+        store: &Store,
+        options: &ComputeOptions,
+    ) -> Result<Self, String> {
+        let user = UserId::from_wire(&admit.user).map_err(|cause| cause.to_string())?;
+        let program = admit.program.unwrap_or_default();
+        let executable = if program.is_preinstalled(&options.preinstalled) {
+            None
+        } else {
+            let target = jinni_proto::target();
+            let Some(build) = program.builds.iter().find(|build| build.target == target) else {
+                let built: Vec<_> = program.builds.iter().map(|it| it.target.as_str()).collect();
+                return Err(format!("it is {target}, and the program is for {}", built.join(", ")));
+            };
+            Some(BlobId::from_wire(build.executable.as_ref()).map_err(|cause| cause.to_string())?)
+        };
+        Ok(Self {
+            code: Code { user, executable, test_harness: program.test_harness },
+            program: executable.map(|blob| store.pin(user, blob, Kind::Program)),
+            queue: VecDeque::new(),
+            arriving: Vec::new(),
+            pace: Pace::default(),
+            results: FxHashMap::default(),
+            unread_output: 0,
+            paused: Vec::new(),
+        })
+    }
+
+    pub fn executable(&self) -> PathBuf {
+        self.program.as_ref().map_or(OWN_EXECUTABLE.into(), Pin::path)
+    }
+
+    /// Whether a free slot could start one of its tasks.
+    pub fn is_runnable(&self) -> bool {
+        !self.queue.is_empty() && self.program.as_ref().is_none_or(Pin::is_present)
+    }
+
+    /// How many tasks one runner should hold.
+    pub fn depth(&self) -> usize {
+        FEED.as_nanos().div_ceil(self.pace.within(FEED / MAX_FEED_TASKS, FEED).as_nanos()) as usize
+    }
+
+    /// Queues the tasks whose bodies have come.
+    pub fn collect_arrivals(&mut self) {
+        let has_come = |held: &mut Held| held.body.as_deref().is_none_or(Pin::is_present);
+        self.queue.extend(self.arriving.extract_if(.., has_come));
+    }
+
+    /// Puts tasks back in front, in their order.
+    pub fn put_back(&mut self, tasks: Vec<Held>) {
+        for held in tasks.into_iter().rev() {
+            self.queue.push_front(held);
+        }
+    }
+}

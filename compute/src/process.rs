@@ -1,0 +1,281 @@
+//! A runner's process: starting it, carrying its frames and output, and seeing it end.
+
+use std::{
+    convert::Infallible,
+    env,
+    ffi::OsStr,
+    io,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::net::UnixStream as StdUnixStream,
+    },
+    path::Path,
+    process::{ExitStatus, Stdio},
+    sync::Arc,
+    time::Duration,
+};
+
+use bytes::{Bytes, BytesMut};
+use futures::{StreamExt, future::OptionFuture};
+use jinni_net::Outgoing;
+use jinni_proto::v1::{FromRunner, ToRunner, from_runner};
+use rustix::{
+    io::ioctl_fionread,
+    process::{Pid, Signal, getpriority_process, kill_process_group, setpriority_pgrp},
+};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt, Interest},
+    net::{
+        UnixStream,
+        unix::{OwnedReadHalf, OwnedWriteHalf, pipe},
+    },
+    process::{Child, Command},
+    sync::{mpsc, oneshot},
+    time::timeout,
+};
+
+use crate::{
+    Turnstile,
+    host::{Event, RunnerId},
+    wire,
+};
+
+/// Tasks yield to the machine's owner, and to the host's own lease renewals.
+const NICENESS: i32 = 10;
+/// All that a task sees of the host's environment. The host's token, above all, is not here.
+const INHERITED: [&str; 11] = [
+    "CUDA_VISIBLE_DEVICES",
+    "HOME",
+    "LANG",
+    "LC_ALL",
+    "LD_LIBRARY_PATH",
+    "LOGNAME",
+    "PATH",
+    "RUST_BACKTRACE",
+    "TMPDIR",
+    "TZ",
+    "USER",
+];
+/// A task has one slot, so libraries must not start a thread for every core.
+const ONE_THREAD: [&str; 2] = ["RAYON_NUM_THREADS", "OMP_NUM_THREADS"];
+const READ_BYTES: usize = 16 << 10;
+const READABLE: Interest = Interest::READABLE;
+/// Between the end of a runner's socket and of its process.
+const EXIT_PATIENCE: Duration = Duration::from_secs(1);
+
+/// What a runner's process tells the host.
+pub(crate) enum Report {
+    Frame(from_runner::Frame),
+    /// Written while the task with `ticket` ran. No more is read until `resume` is dropped.
+    Output {
+        ticket: Option<u64>,
+        stderr: bool,
+        data: Bytes,
+        resume: oneshot::Sender<()>,
+    },
+    Exited(io::Result<ExitStatus>),
+}
+
+/// A started runner.
+pub(crate) struct Process {
+    child: Child,
+    group: KillOnDrop,
+    socket: UnixStream,
+    /// Standard output, then standard error.
+    pipes: [pipe::Receiver; 2],
+    turnstile: Arc<Turnstile>,
+}
+
+/// Ends a runner together with whatever its tasks started.
+struct KillOnDrop(Pid);
+
+impl Drop for KillOnDrop {
+    fn drop(&mut self) {
+        // An error means that the group is gone already.
+        let _ = kill_process_group(self.0, Signal::KILL);
+    }
+}
+
+impl Process {
+    pub fn spawn(
+        executable: &Path,
+        test_harness: bool,
+        folder: &Path,
+        turnstile: Arc<Turnstile>,
+    ) -> io::Result<Self> {
+        let (ours, theirs) = StdUnixStream::pair()?;
+        wire::send_turnstile(&ours, &turnstile)?;
+        ours.set_nonblocking(true)?;
+        let socket = UnixStream::from_std(ours)?;
+        let (stdout, stdout_writer) = output_pipe()?;
+        let (stderr, stderr_writer) = output_pipe()?;
+        let is_inherited = |name: &OsStr| INHERITED.iter().any(|it| name == *it);
+        let child = Command::new(executable)
+            .arg0("jinni-runner")
+            .env_clear()
+            .envs(env::vars_os().filter(|(name, _)| is_inherited(name)))
+            .envs(ONE_THREAD.map(|name| (name, "1")))
+            .env(
+                wire::RUNNER_VARIABLE,
+                if test_harness { wire::BEFORE_MAIN } else { wire::IN_MAIN },
+            )
+            .current_dir(folder)
+            .stdin(OwnedFd::from(theirs))
+            .stdout(stdout_writer)
+            .stderr(stderr_writer)
+            .process_group(0)
+            .spawn()?;
+        let group = child.id().and_then(|id| Pid::from_raw(id as i32));
+        let group = group.ok_or_else(|| io::Error::other("the runner has no process id"))?;
+        // This fails only if the runner has died already, which the host hears of.
+        let _ = setpriority_pgrp(Some(group), NICENESS.max(getpriority_process(None).unwrap_or(0)));
+        Ok(Self { child, group: KillOnDrop(group), socket, pipes: [stdout, stderr], turnstile })
+    }
+
+    /// Carries frames and output until the process ends, or until `dismissed` resolves.
+    pub async fn run(
+        self,
+        outgoing: Outgoing<ToRunner>,
+        dismissed: impl Future,
+        reporter: Reporter,
+    ) {
+        let Self { mut child, group, socket, pipes, turnstile } = self;
+        let (socket, writer) = socket.into_split();
+        let mut reader = Reader { socket, pipes, turnstile, reporter, frames: BytesMut::new() };
+        tokio::select! {
+            biased;
+            never = write_frames(outgoing, writer) => match never {},
+            // The socket closes a moment before a dying process can be waited for.
+            _ = reader.follow() => drop(timeout(EXIT_PATIENCE, child.wait()).await),
+            _ = child.wait() => {}
+            _ = dismissed => {}
+        }
+        drop(group);
+        let status = child.wait().await;
+        // A reader that fails has nothing more to report, and the exit says the rest.
+        let _ = reader.drain().await;
+        let _ = reader.reporter.report(Report::Exited(status)).await;
+    }
+}
+
+fn output_pipe() -> io::Result<(pipe::Receiver, Stdio)> {
+    let (reader, writer) = io::pipe()?;
+    Ok((pipe::Receiver::from_owned_fd(reader.into())?, writer.into()))
+}
+
+async fn write_frames(mut outgoing: Outgoing<ToRunner>, mut socket: OwnedWriteHalf) -> Infallible {
+    let mut buffer = Vec::new();
+    while let Some(frame) = outgoing.next().await {
+        buffer.clear();
+        wire::encode(&frame, &mut buffer);
+        if socket.write_all(&buffer).await.is_err() {
+            break;
+        }
+    }
+    // The reader finds out why.
+    std::future::pending().await
+}
+
+/// Where one runner's reports go.
+pub(crate) struct Reporter {
+    pub runner: RunnerId,
+    pub events: mpsc::Sender<Event>,
+}
+
+impl Reporter {
+    async fn report(&self, report: Report) -> io::Result<()> {
+        self.reserve().await?.send(Event::FromRunner(self.runner, report));
+        Ok(())
+    }
+
+    /// Taken before reading, so that nothing is lost if the reader is cancelled.
+    async fn reserve(&self) -> io::Result<mpsc::Permit<'_, Event>> {
+        self.events.reserve().await.map_err(|_| io::Error::other("the host has stopped"))
+    }
+}
+
+struct Reader {
+    socket: OwnedReadHalf,
+    pipes: [pipe::Receiver; 2],
+    turnstile: Arc<Turnstile>,
+    reporter: Reporter,
+    frames: BytesMut,
+}
+
+impl Reader {
+    /// Reports frames and output in order, until the socket ends. Safe to cancel.
+    async fn follow(&mut self) -> io::Result<()> {
+        let mut paused: Option<oneshot::Receiver<()>> = None;
+        let mut open = [true; 2];
+        loop {
+            self.frames.reserve(READ_BYTES);
+            let (index, ready) = tokio::select! {
+                biased;
+                count = self.socket.read_buf(&mut self.frames) => {
+                    if count? == 0 {
+                        return Ok(());
+                    }
+                    self.report_frames().await?;
+                    continue;
+                }
+                Some(_) = OptionFuture::from(paused.as_mut()) => {
+                    paused = None;
+                    continue;
+                }
+                ready = self.pipes[0].ready(READABLE), if open[0] && paused.is_none() => (0, ready?),
+                ready = self.pipes[1].ready(READABLE), if open[1] && paused.is_none() => (1, ready?),
+            };
+            paused = self.report_output(index).await?;
+            open[index] = paused.is_some() || !ready.is_read_closed();
+        }
+    }
+
+    /// Reports what a dead runner left behind. The reactor may not have noticed it yet.
+    async fn drain(&mut self) -> io::Result<()> {
+        self.report_output(0).await?;
+        self.report_output(1).await?;
+        self.frames.extend_from_slice(&read_waiting(self.socket.as_ref(), || ())?.0);
+        self.report_frames().await
+    }
+
+    async fn report_frames(&mut self) -> io::Result<()> {
+        loop {
+            let permit = self.reporter.reserve().await?;
+            let Some(FromRunner { frame }) = wire::decode(&mut self.frames)? else { return Ok(()) };
+            if let Some(frame) = frame {
+                permit.send(Event::FromRunner(self.reporter.runner, Report::Frame(frame)));
+            }
+        }
+    }
+
+    /// If there was any, returns what resolves when the host can take more.
+    async fn report_output(&self, index: usize) -> io::Result<Option<oneshot::Receiver<()>>> {
+        let permit = self.reporter.reserve().await?;
+        let pipe = &self.pipes[index];
+        // A runner starts no task while output is unread, so the ticket is its writer's.
+        let (data, ticket) = read_waiting(pipe, || self.turnstile.current())?;
+        if data.is_empty() {
+            // Clears the reactor's readiness, unless more has come since.
+            let _ = pipe.try_io(|| match ioctl_fionread(pipe)? {
+                0 => Err(io::ErrorKind::WouldBlock.into()),
+                _ => Ok(()),
+            });
+            return Ok(None);
+        }
+        let (resume, resumed) = oneshot::channel();
+        let output = Report::Output { ticket, stderr: index == 1, data: data.into(), resume };
+        permit.send(Event::FromRunner(self.reporter.runner, output));
+        Ok(Some(resumed))
+    }
+}
+
+/// Reads the bytes that are waiting now, calling `meanwhile` before it takes them.
+fn read_waiting<T>(source: impl AsFd, meanwhile: impl FnOnce() -> T) -> io::Result<(Vec<u8>, T)> {
+    let mut data = vec![0; ioctl_fionread(&source)? as usize];
+    let noted = meanwhile();
+    if !data.is_empty() {
+        let count = rustix::io::read(source, &mut data)?;
+        data.truncate(count);
+    }
+    Ok((data, noted))
+}

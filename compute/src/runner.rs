@@ -1,0 +1,212 @@
+//! The host's record of one runner, and of the tasks that it has been sent.
+
+use std::{
+    collections::VecDeque,
+    fs, io,
+    os::unix::{ffi::OsStringExt, process::ExitStatusExt},
+    path::{Path, PathBuf},
+    process::ExitStatus,
+    sync::Arc,
+    time::Instant,
+};
+
+use bytes::Bytes;
+use jinni_net::Outbox;
+use jinni_proto::{
+    batches,
+    v1::{RunnerSetup, Tasks, ToRunner, failure::Cause, to_runner::Frame},
+};
+use jinni_store::Store;
+use rustix::process::Signal;
+use tokio::sync::oneshot;
+
+use crate::{
+    ComputeOptions, Turnstile,
+    host::LaneKey,
+    lane::{Code, Held, Lane},
+    process::{Process, Reporter},
+};
+
+/// How much of a task's last output is quoted when it crashes.
+const TAIL_BYTES: usize = 1024;
+
+/// Dropping it kills the process.
+pub(crate) struct Runner {
+    pub code: Code,
+    /// The lane that it is working for. While there is one, the runner takes up a slot.
+    pub lane: Option<LaneKey>,
+    pub is_ready: bool,
+    /// When it last answered, or was given work while it had none.
+    pub last_progress: Instant,
+    /// Its unanswered tasks, with their tickets.
+    sent: VecDeque<(u64, Held)>,
+    issued: u64,
+    has_answered: bool,
+    /// The end of what was written under one ticket, or before any.
+    tail: (Option<u64>, Vec<u8>),
+    results_folder: PathBuf,
+    turnstile: Arc<Turnstile>,
+    outbox: Outbox<ToRunner>,
+    _dismiss: oneshot::Sender<()>,
+}
+
+/// Whose fault a runner's death was.
+pub(crate) enum Blame {
+    Task {
+        id: u64,
+        cause: Cause,
+        message: String,
+    },
+    /// It died before it ran anything, so this host cannot run the program.
+    Program(String),
+    Nobody,
+}
+
+impl Runner {
+    pub fn start(
+        lane: &Lane,
+        store: &Store,
+        options: &ComputeOptions,
+        reporter: Reporter,
+        now: Instant,
+    ) -> io::Result<Self> {
+        let scratch = tempfile::tempdir_in(options.scratch())?;
+        let [working_folder, results_folder] =
+            ["work", "results"].map(|it| scratch.path().join(it));
+        fs::create_dir(&working_folder)?;
+        fs::create_dir(&results_folder)?;
+        let turnstile = Arc::new(Turnstile::create()?);
+        let code = lane.code;
+        let process = Process::spawn(
+            &lane.executable(),
+            code.test_harness,
+            &working_folder,
+            turnstile.clone(),
+        )?;
+
+        let (mut outbox, outgoing) = Outbox::new();
+        let leftovers = if options.is_temporary { &options.folder } else { Path::new("") };
+        let setup = RunnerSetup {
+            host_name: options.name.clone(),
+            blobs: path_to_wire(&store.folder(code.user)),
+            results: path_to_wire(&results_folder),
+            leftovers: path_to_wire(leftovers),
+        };
+        outbox.send(ToRunner { frame: Some(Frame::Setup(setup)) });
+        let (dismiss, dismissed) = oneshot::channel();
+        tokio::spawn(async move {
+            let mut dismissed = dismissed;
+            process.run(outgoing, &mut dismissed, reporter).await;
+            // The host may yet take a large result out of the folder.
+            if !dismissed.is_terminated() {
+                let _ = dismissed.await;
+            }
+            tokio::task::spawn_blocking(move || drop(scratch));
+        });
+        Ok(Self {
+            code,
+            lane: None,
+            is_ready: false,
+            last_progress: now,
+            sent: VecDeque::new(),
+            issued: 0,
+            has_answered: false,
+            tail: (None, Vec::new()),
+            results_folder,
+            turnstile,
+            outbox,
+            _dismiss: dismiss,
+        })
+    }
+
+    /// How many of its tasks are unanswered.
+    pub fn load(&self) -> usize {
+        self.sent.len()
+    }
+
+    pub fn feed(&mut self, tasks: impl Iterator<Item = Held>, now: Instant) {
+        if self.sent.is_empty() {
+            self.last_progress = now;
+        }
+        let tasks = tasks.map(|held| {
+            let task = held.task.clone();
+            self.sent.push_back((self.issued, held));
+            self.issued += 1;
+            task
+        });
+        for tasks in batches(tasks) {
+            self.outbox.send(ToRunner { frame: Some(Frame::Tasks(Tasks { lane: 0, tasks })) });
+        }
+    }
+
+    /// Takes back the tasks that have not started.
+    pub fn revoke(&mut self) -> Vec<Held> {
+        let first = self.turnstile.revoke(self.issued);
+        let started = self.sent.partition_point(|(ticket, _)| *ticket < first);
+        let revoked = self.sent.drain(started..).map(|(_, held)| held).collect();
+        self.lane.take_if(|_| self.sent.is_empty());
+        revoked
+    }
+
+    /// Crosses off an answered task. False if it is not the one that was due.
+    pub fn answer(&mut self, id: u64, now: Instant) -> bool {
+        (self.has_answered, self.last_progress) = (true, now);
+        let was_due = self.sent.pop_front_if(|(_, held)| held.task.id == id).is_some();
+        self.lane.take_if(|_| self.sent.is_empty());
+        was_due
+    }
+
+    /// Where the runner has left a task's large result.
+    pub fn result_file(&self, id: u64) -> PathBuf {
+        self.results_folder.join(id.to_string())
+    }
+
+    /// Notes output, and returns the id of the task that wrote it, if that is still unanswered.
+    pub fn hear(&mut self, ticket: Option<u64>, data: &[u8]) -> Option<u64> {
+        let (owner, tail) = &mut self.tail;
+        if std::mem::replace(owner, ticket) != ticket {
+            tail.clear();
+        }
+        tail.extend(&data[data.len().saturating_sub(TAIL_BYTES)..]);
+        tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
+        Some(self.sent[self.position(ticket?)?].1.task.id)
+    }
+
+    /// Says who is to blame for its death, and gives up the tasks that are not.
+    pub fn bury(mut self, status: &io::Result<ExitStatus>) -> (Blame, Vec<Held>) {
+        let current = self.turnstile.current();
+        let culprit = current.and_then(|ticket| self.sent.remove(self.position(ticket)?));
+        let (cause, mut ending) = describe(status);
+        let tail = String::from_utf8_lossy(&self.tail.1);
+        if self.tail.0 == current && !tail.trim().is_empty() {
+            ending = format!("{ending}; its last output: {}", tail.trim());
+        }
+        let blame = match culprit {
+            Some((_, held)) => {
+                Blame::Task { id: held.task.id, cause, message: format!("its process {ending}") }
+            }
+            None if self.has_answered => Blame::Nobody,
+            None => Blame::Program(format!("the program does not start there: it {ending}")),
+        };
+        (blame, self.sent.into_iter().map(|(_, held)| held).collect())
+    }
+
+    fn position(&self, ticket: u64) -> Option<usize> {
+        self.sent.binary_search_by_key(&ticket, |(ticket, _)| *ticket).ok()
+    }
+}
+
+fn describe(status: &io::Result<ExitStatus>) -> (Cause, String) {
+    const FROM_OUTSIDE: [Signal; 4] = [Signal::KILL, Signal::TERM, Signal::HUP, Signal::INT];
+    match status {
+        Ok(status) if FROM_OUTSIDE.iter().any(|it| status.signal() == Some(it.as_raw())) => {
+            (Cause::Killed, format!("was killed by {status}"))
+        }
+        Ok(status) => (Cause::Crash, format!("ended with {status}")),
+        Err(cause) => (Cause::Killed, format!("was lost ({cause})")),
+    }
+}
+
+fn path_to_wire(path: &Path) -> Bytes {
+    path.as_os_str().to_owned().into_vec().into()
+}

@@ -1,0 +1,147 @@
+//! The Compute service, which turns each stream of work into events for the host.
+
+use std::{
+    fs, io,
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use futures::{Stream, StreamExt};
+use jinni_net::{Outbox, Outgoing};
+use jinni_proto::v1::{
+    FromHost, ToHost,
+    compute_server::{self, ComputeServer},
+};
+use jinni_proto::{Attributes, Value, names};
+use jinni_store::Store;
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::host::{Event, Host, SessionId};
+
+/// When this is full, the streams and runners that feed it wait.
+const EVENT_QUEUE: usize = 256;
+const GOODBYE_PATIENCE: Duration = Duration::from_secs(2);
+
+/// How a host computes.
+#[derive(Clone, Debug)]
+pub struct ComputeOptions {
+    /// What tasks and errors call this host.
+    pub name: String,
+    /// How many tasks run at once.
+    pub slots: u32,
+    /// An absolute path for blobs and scratch files, which no other process uses.
+    pub folder: PathBuf,
+    /// Whether `folder` should be deleted even if this process is killed.
+    pub is_temporary: bool,
+    /// Programs with this label are run from this process's own executable. Empty for none.
+    pub preinstalled: String,
+}
+
+impl ComputeOptions {
+    /// The defaults for a machine with these [detected](crate::detect) facts: a slot for each core.
+    pub fn for_machine(facts: &Attributes, folder: PathBuf) -> Self {
+        Self {
+            name: facts.get(names::NAME).map(ToString::to_string).unwrap_or_default(),
+            slots: facts.get(names::CORES).and_then(Value::as_number).unwrap_or(1.0) as u32,
+            folder,
+            is_temporary: false,
+            preinstalled: String::new(),
+        }
+    }
+
+    pub(crate) fn scratch(&self) -> PathBuf {
+        self.folder.join("scratch")
+    }
+}
+
+/// A running host. When the last clone is dropped it stops, and its runners are killed.
+#[derive(Clone)]
+pub struct Compute {
+    events: mpsc::Sender<Event>,
+    store: Store,
+    streams: TaskTracker,
+    _host: Arc<AbortOnDropHandle<()>>,
+}
+
+impl Compute {
+    /// Opens the host's folder, and waits for work.
+    pub fn start(options: ComputeOptions) -> io::Result<Self> {
+        // What an earlier run's tasks left, perhaps with permissions that keep it there.
+        let _ = fs::remove_dir_all(options.scratch());
+        fs::create_dir_all(options.scratch())?;
+        let store = Store::open(options.folder.join("blobs"))?;
+        let (events, inbox) = mpsc::channel(EVENT_QUEUE);
+        let host = Host::new(Arc::new(options), store.clone(), events.clone());
+        Ok(Self {
+            events,
+            store,
+            streams: TaskTracker::new(),
+            _host: Arc::new(AbortOnDropHandle::new(tokio::spawn(host.run(inbox)))),
+        })
+    }
+
+    /// The host's blobs.
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// Takes work from a stream, whichever end opened it, and returns the host's side.
+    pub fn attach(
+        &self,
+        mut requests: impl Stream<Item = Result<ToHost, Status>> + Send + Unpin + 'static,
+    ) -> Outgoing<Result<FromHost, Status>> {
+        static SESSIONS: AtomicU64 = AtomicU64::new(0);
+        let session = SessionId(SESSIONS.fetch_add(1, Ordering::Relaxed));
+        let (outbox, outgoing) = Outbox::new();
+        let events = self.events.clone();
+        self.streams.spawn(async move {
+            events.send(Event::Opened(session, outbox)).await?;
+            let fault = loop {
+                match requests.next().await {
+                    Some(Ok(ToHost { frame: Some(frame) })) => {
+                        events.send(Event::FromSession(session, frame)).await?;
+                    }
+                    // A later release's frame.
+                    Some(Ok(_)) => {}
+                    end => break end.and_then(Result::err),
+                }
+            };
+            events.send(Event::Closed(session, fault)).await
+        });
+        outgoing
+    }
+
+    /// Takes no more tasks, returns those that have not started, and waits for the rest.
+    pub async fn drain(&self) {
+        let (done, drained) = oneshot::channel();
+        if self.events.send(Event::Drain(done)).await.is_ok() {
+            let _ = drained.await;
+        }
+        // A broker ends its side of a stream once it has read all of ours.
+        self.streams.close();
+        let _ = tokio::time::timeout(GOODBYE_PATIENCE, self.streams.wait()).await;
+    }
+
+    /// The gRPC service.
+    pub fn into_server(self) -> ComputeServer<Self> {
+        ComputeServer::new(self)
+    }
+}
+
+#[tonic::async_trait]
+impl compute_server::Compute for Compute {
+    type WorkStream = Outgoing<Result<FromHost, Status>>;
+
+    async fn work(
+        &self,
+        request: Request<Streaming<ToHost>>,
+    ) -> Result<Response<Self::WorkStream>, Status> {
+        Ok(Response::new(self.attach(request.into_inner())))
+    }
+}

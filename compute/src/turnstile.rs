@@ -1,0 +1,95 @@
+//! Two words of memory that a host shares with a runner.
+//!
+//! Tasks are numbered with tickets, from 0, in the order that they are sent to the runner. The
+//! words let the host take back unstarted tasks, and tell which task is to blame for output or a
+//! crash, even when the runner is stuck or dead. A task pays one atomic operation for that.
+#![allow(unsafe_code)]
+
+use std::{
+    fs::File,
+    io,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    sync::atomic::{AtomicU64, Ordering::SeqCst},
+};
+
+use memmap2::{MmapOptions, MmapRaw};
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
+
+#[repr(C)]
+struct Words {
+    /// The only ticket that may start.
+    next: AtomicU64,
+    /// One more than the last ticket that started; 0 before the first.
+    last: AtomicU64,
+}
+
+/// One end's view of the shared words.
+pub struct Turnstile {
+    file: File,
+    map: MmapRaw,
+}
+
+impl Turnstile {
+    pub(crate) fn create() -> io::Result<Self> {
+        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+        let file = File::from(memfd_create("jinni-turnstile", flags)?);
+        file.set_len(size_of::<Words>() as u64)?;
+        // Otherwise a runner could truncate it, and the host would die of SIGBUS.
+        fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::SEAL)?;
+        Self::open(file.into())
+    }
+
+    pub(crate) fn open(descriptor: OwnedFd) -> io::Result<Self> {
+        let file = File::from(descriptor);
+        let map = MmapOptions::new().len(size_of::<Words>()).map_raw(&file)?;
+        Ok(Self { file, map })
+    }
+
+    pub(crate) fn descriptor(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+
+    /// For the runner: whether the task with this ticket may start. If not, the host has it back.
+    pub fn enter(&self, ticket: u64) -> bool {
+        let Words { next, last } = self.words();
+        let admitted = next.compare_exchange(ticket, ticket + 1, SeqCst, SeqCst).is_ok();
+        if admitted {
+            last.store(ticket + 1, std::sync::atomic::Ordering::Release);
+        }
+        admitted
+    }
+
+    /// Stops every unstarted ticket below `issued` from starting, and returns the first of them.
+    pub(crate) fn revoke(&self, issued: u64) -> u64 {
+        self.words().next.swap(issued, SeqCst)
+    }
+
+    /// The ticket that started last.
+    pub(crate) fn current(&self) -> Option<u64> {
+        self.words().last.load(SeqCst).checked_sub(1)
+    }
+
+    fn words(&self) -> &Words {
+        // SAFETY: the mapping is page-aligned, as long as `Words`, sealed against shrinking, and
+        // lives as long as `self`. Any bits are a valid `Words`, and all access is atomic.
+        unsafe { &*self.map.as_ptr().cast::<Words>() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ticket_either_starts_or_is_revoked() {
+        let host = Turnstile::create().unwrap();
+        let runner = Turnstile::open(host.descriptor().try_clone_to_owned().unwrap()).unwrap();
+        assert_eq!(host.current(), None);
+        assert!(runner.enter(0) && runner.enter(1));
+        assert_eq!(host.revoke(4), 2);
+        assert!(!runner.enter(2) && !runner.enter(3));
+        assert_eq!(host.current(), Some(1));
+        assert!(runner.enter(4));
+        assert_eq!(host.current(), Some(4));
+    }
+}

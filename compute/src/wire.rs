@@ -1,0 +1,74 @@
+//! How a host and its runner reach each other.
+//!
+//! The runner starts with [`RUNNER_VARIABLE`] set and a Unix socket as its standard input. The
+//! first byte on the socket carries the [`Turnstile`]. Frames follow in both directions, each a
+//! big-endian 32-bit length and a message of `runner.proto`.
+
+use std::{
+    io::{self, IoSlice, IoSliceMut},
+    mem::MaybeUninit,
+    os::unix::net::UnixStream,
+};
+
+use bytes::{Buf, BytesMut};
+use jinni_proto::limits::MESSAGE_BYTES;
+use prost::Message;
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+};
+
+use crate::Turnstile;
+
+/// Tells a program that it is a runner. Its value is [`IN_MAIN`] or [`BEFORE_MAIN`].
+pub const RUNNER_VARIABLE: &str = "JINNI_RUNNER";
+/// The program's `main` is Jinni's, and will notice.
+pub const IN_MAIN: &str = "main";
+/// The program is a test harness, whose `main` must not start.
+pub const BEFORE_MAIN: &str = "before-main";
+
+const LENGTH_BYTES: usize = size_of::<u32>();
+
+/// Appends one frame to `buffer`.
+pub fn encode(message: &impl Message, buffer: &mut Vec<u8>) {
+    let start = buffer.len();
+    buffer.extend([0; LENGTH_BYTES]);
+    message.encode(buffer).expect("a Vec grows as needed");
+    let length = (buffer.len() - start - LENGTH_BYTES) as u32;
+    buffer[start..][..LENGTH_BYTES].copy_from_slice(&length.to_be_bytes());
+}
+
+/// Takes one frame from the front of `buffer`, if all of it is there.
+pub fn decode<M: Message + Default>(buffer: &mut BytesMut) -> io::Result<Option<M>> {
+    let Some((length, rest)) = buffer.split_first_chunk() else { return Ok(None) };
+    let length = u32::from_be_bytes(*length) as usize;
+    if length > MESSAGE_BYTES {
+        return Err(io::Error::new(io::ErrorKind::InvalidData, "a frame is over the size limit"));
+    }
+    if rest.len() < length {
+        return Ok(None);
+    }
+    buffer.advance(LENGTH_BYTES);
+    Ok(Some(M::decode(buffer.split_to(length).freeze())?))
+}
+
+pub(crate) fn send_turnstile(socket: &UnixStream, turnstile: &Turnstile) -> io::Result<()> {
+    let descriptors = [turnstile.descriptor()];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&descriptors));
+    sendmsg(socket, &[IoSlice::new(&[0])], &mut control, SendFlags::empty())?;
+    Ok(())
+}
+
+/// For the runner: reads the first byte.
+pub fn receive_turnstile(socket: &UnixStream) -> io::Result<Turnstile> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?;
+    let descriptor = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
+        _ => None,
+    });
+    Turnstile::open(descriptor.ok_or_else(|| io::Error::other("the host sent no turnstile"))?)
+}
