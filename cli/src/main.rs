@@ -1,3 +1,117 @@
 //! The `jinni` command.
 
-fn main() {}
+mod bench;
+mod hosts;
+mod membership;
+mod pi;
+mod serve;
+mod target;
+
+use std::{io, process::ExitCode};
+
+use clap::{Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
+
+use crate::serve::{Roles, ServeArgs};
+
+/// Turns the machines on a LAN into one computer.
+///
+/// Run `jinni up` on one machine, and `jinni invite` there for a token. On each other machine, run
+/// `jinni join TOKEN` once, and then `jinni up` if it should compute.
+#[derive(Parser)]
+#[command(name = "jinni", version, after_help = ENVIRONMENT)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Log details on stderr
+    #[arg(long, short, global = true)]
+    verbose: bool,
+}
+
+const ENVIRONMENT: &str = "Environment:
+  JINNI_HOME   The state folder [default: ~/.local/share/jinni]
+  JINNI_TOKEN  A token to use in place of `jinni join`";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve as lookup, broker and host; creates a grid if this machine is in none
+    Up(ServeArgs),
+    /// Serve as a lookup only
+    Lookup(ServeArgs),
+    /// Serve as a broker only
+    Broker(ServeArgs),
+    /// Serve as a host only
+    Compute(ServeArgs),
+    /// Print a token with which other machines can join this grid
+    Invite(membership::InviteArgs),
+    /// Store a token, so that this machine uses its grid
+    Join(membership::JoinArgs),
+    /// Forget this machine's grid
+    Leave,
+    /// List the grid's hosts
+    Hosts(hosts::HostsArgs),
+    /// Compute pi on the grid
+    Pi(pi::PiArgs),
+    /// Measure the grid's overheads
+    Bench(bench::BenchArgs),
+}
+
+#[jinni::main]
+fn main() -> ExitCode {
+    let Cli { command, verbose } = Cli::parse();
+    let is_server = matches!(
+        command,
+        Command::Up(_) | Command::Lookup(_) | Command::Broker(_) | Command::Compute(_)
+    );
+    start_logging(match (verbose, is_server) {
+        (true, _) => LevelFilter::DEBUG,
+        (false, true) => LevelFilter::INFO,
+        (false, false) => LevelFilter::OFF,
+    });
+    match run(command) {
+        Ok(()) => ExitCode::SUCCESS,
+        // Whoever reads the output has had enough.
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("jinni: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Up(args) => block_on(serve::run(Roles::All, args)),
+        Command::Lookup(args) => block_on(serve::run(Roles::Lookup, args)),
+        Command::Broker(args) => block_on(serve::run(Roles::Broker, args)),
+        Command::Compute(args) => block_on(serve::run(Roles::Compute, args)),
+        Command::Invite(args) => membership::invite(args),
+        Command::Join(args) => membership::join(args),
+        Command::Leave => membership::leave(),
+        Command::Hosts(args) => block_on(hosts::run(args)),
+        Command::Pi(args) => pi::run(args),
+        Command::Bench(args) => bench::run(args),
+    }
+}
+
+/// One thread serves a node best: its work comes in small steps, each of which feeds the next.
+fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(work);
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_timeout(std::time::Duration::from_millis(200));
+    outcome
+}
+
+fn start_logging(level: LevelFilter) {
+    use tracing_subscriber::{filter::Targets, prelude::*};
+    let format = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
+    tracing_subscriber::registry()
+        .with(format)
+        .with(Targets::new().with_target("jinni", level))
+        .init();
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe)
+}

@@ -1,0 +1,78 @@
+//! `jinni invite`, `join` and `leave`.
+
+use std::{
+    env,
+    io::{self, IsTerminal, Read, Write},
+};
+
+use jinni_net::{Home, Role};
+
+/// Far more than any token.
+const MAX_INPUT_BYTES: u64 = 1 << 16;
+
+#[derive(clap::Args)]
+pub struct InviteArgs {
+    /// A name for whoever will use the token
+    #[arg(long, default_value = "member")]
+    name: String,
+}
+
+#[derive(clap::Args)]
+pub struct JoinArgs {
+    /// The output of `jinni invite`, or "-" to read it from stdin
+    #[arg(required = true)]
+    token: Vec<String>,
+}
+
+pub fn invite(args: InviteArgs) -> anyhow::Result<()> {
+    let token = Home::locate()?.invite(&args.name, Role::Member)?;
+    writeln!(io::stdout(), "{}", token.reveal())?;
+    if io::stdout().is_terminal() {
+        eprintln!(
+            "\nOn each other machine, run `jinni join -` and paste this token.\n\
+             Keep it secret: whoever has it can run code on every host."
+        );
+    }
+    Ok(())
+}
+
+pub fn join(args: JoinArgs) -> anyhow::Result<()> {
+    // A token that was wrapped over lines arrives as several arguments.
+    let mut text = args.token.concat();
+    if text == "-" {
+        text = read_token()?;
+    }
+    let credential = Home::locate()?.join(text.parse()?)?;
+    eprintln!(
+        "Joined grid {}. Run `jinni up` if this machine should compute.",
+        credential.grid().short()
+    );
+    warn_of_token_variable();
+    Ok(())
+}
+
+pub fn leave() -> anyhow::Result<()> {
+    if Home::locate()?.leave()? {
+        eprintln!("Left the grid. A `jinni up` that is running serves it until stopped.");
+    } else {
+        eprintln!("This machine had joined no grid.");
+    }
+    warn_of_token_variable();
+    Ok(())
+}
+
+fn read_token() -> io::Result<String> {
+    if io::stdin().is_terminal() {
+        eprint!("Token: ");
+        return io::stdin().lines().next().unwrap_or(Ok(String::new()));
+    }
+    let mut bytes = Vec::new();
+    io::stdin().take(MAX_INPUT_BYTES).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+fn warn_of_token_variable() {
+    if env::var_os("JINNI_TOKEN").is_some_and(|token| !token.is_empty()) {
+        eprintln!("JINNI_TOKEN is set, and its grid is the one used until you unset it.");
+    }
+}

@@ -1,0 +1,210 @@
+//! `jinni up`, `lookup`, `broker` and `compute`.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use jinni_compute::ComputeOptions;
+use jinni_lookup::DiscoveryOptions;
+use jinni_net::{
+    DEFAULT_PORT, Dialer, Home, HomeError, Identity, Interfaces, Listener, Role, Token,
+    nearby_grids,
+};
+use jinni_node::{Node, NodeOptions};
+use jinni_proto::{Attributes, Value, check_attribute, names};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::target::PREINSTALLED;
+
+/// Long enough to hear a grid that has only just announced itself.
+const NEARBY_PATIENCE: Duration = Duration::from_secs(1);
+const LOOKUP_PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Roles {
+    All,
+    Lookup,
+    Broker,
+    Compute,
+}
+
+impl Roles {
+    fn include(self, role: Self) -> bool {
+        self == Self::All || self == role
+    }
+
+    fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::All => ("up", "lookup, broker and host"),
+            Self::Lookup => ("lookup", "lookup"),
+            Self::Broker => ("broker", "broker"),
+            Self::Compute => ("compute", "host"),
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct ServeArgs {
+    /// Create a grid even though another is nearby
+    #[arg(long)]
+    new: bool,
+    /// What to call this node [default: the machine's name]
+    #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    name: Option<String>,
+    /// How many tasks to run at once [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(0..=4096))]
+    slots: Option<u32>,
+    /// An attribute for filters to test; it replaces a detected one
+    #[arg(long = "attr", value_name = "KEY=VALUE", value_parser = parse_attribute)]
+    attributes: Vec<(String, Value)>,
+    /// The TCP port to serve on; 0 takes any free one
+    #[arg(long, default_value_t = DEFAULT_PORT)]
+    port: u16,
+    /// Serve and announce only on this network interface [default: all]
+    #[arg(long = "interface", value_name = "NAME")]
+    interfaces: Vec<String>,
+    /// Also use the lookup at this address, for networks without multicast
+    #[arg(long = "lookup", value_name = "HOST:PORT", value_parser = jinni_net::parse_locator)]
+    lookups: Vec<String>,
+}
+
+fn parse_attribute(text: &str) -> anyhow::Result<(String, Value)> {
+    let (name, value) = text.split_once('=').context("expected KEY=VALUE, such as room=lab")?;
+    let (name, value) = (name.trim(), Value::infer(value.trim()));
+    if [names::NAME, names::SLOTS].contains(&name) {
+        bail!("set this one with --{name}");
+    }
+    check_attribute(name, &value)?;
+    Ok((name.to_owned(), value))
+}
+
+pub async fn run(roles: Roles, args: ServeArgs) -> anyhow::Result<()> {
+    let (command, duties) = roles.names();
+    let mut facts = jinni_compute::detect();
+    facts.extend(args.name.clone().map(|name| (names::NAME.into(), name.into())));
+    let name = facts.get(names::NAME).cloned().context("this machine has no name; give --name")?;
+    check_attribute(names::NAME, &name)?;
+    allow_many_connections();
+    let interfaces = Interfaces::only(args.interfaces.clone())?;
+    // Before any grid is created, so that a busy port leaves nothing behind.
+    let listener = Listener::bind(args.port, &interfaces)?;
+    let port = listener.port().unwrap_or(args.port);
+
+    let home = Home::locate()?;
+    let Token { credential, locators: hints } =
+        membership(&home, roles, &args, &interfaces).await?;
+    let grid = credential.grid();
+    let seat = home.seat(command)?;
+    let dialer = Dialer::new(Identity::new(&credential, &seat.key)?);
+    if roles.include(Roles::Lookup) {
+        // `jinni invite` puts these in its tokens.
+        home.remember(grid, &listener.locator()())?;
+    }
+    let defaults = ComputeOptions::for_machine(&facts, seat.folder.clone());
+    let compute = roles.include(Roles::Compute).then(|| ComputeOptions {
+        slots: args.slots.unwrap_or(defaults.slots),
+        preinstalled: PREINSTALLED.into(),
+        ..defaults
+    });
+    let options = NodeOptions {
+        lookup: roles.include(Roles::Lookup),
+        broker: roles.include(Roles::Broker),
+        compute,
+        facts,
+        overrides: Attributes::from_iter(args.attributes),
+        discovery: DiscoveryOptions {
+            locators: args.lookups,
+            hints,
+            mdns: Some(interfaces),
+            home: Some(home),
+            announce: None,
+        },
+    };
+    let mut signals = Signals::catch()?;
+    let node = Node::start(listener, dialer, options)?;
+    tracing::info!("{name} is serving grid {} as {duties}, on port {port}", grid.short());
+    serve(node, &mut signals).await;
+    Ok(())
+}
+
+async fn serve(node: Node, signals: &mut Signals) {
+    let complain = async {
+        if let Err(cause) = node.discovery().first_lookup(LOOKUP_PATIENCE).await {
+            tracing::warn!("{cause}\nStill looking.");
+        }
+        std::future::pending().await
+    };
+    tokio::select! {
+        () = signals.next() => {}
+        () = complain => {}
+    }
+    tracing::info!("stopping once the running tasks have finished; signal again to stop now");
+    tokio::select! {
+        () = node.drain() => {}
+        () = signals.next() => {}
+    }
+    node.stop().await;
+}
+
+/// The grid to serve, which is created if this node can be its first.
+async fn membership(
+    home: &Home,
+    roles: Roles,
+    args: &ServeArgs,
+    interfaces: &Interfaces,
+) -> anyhow::Result<Token> {
+    if let Some(token) = home.membership()? {
+        // A script that starts its grid with --new must get the same grid the next time.
+        if args.new && token.credential.role() != Role::Admin {
+            return Err(HomeError::InAnotherGrid(token.credential.grid()).into());
+        }
+        return Ok(token);
+    }
+    if !roles.include(Roles::Lookup) || (!args.lookups.is_empty() && !args.new) {
+        return Err(HomeError::NoGrid.into());
+    }
+    if !args.new
+        && let Some(nearby) = nearby_grids(interfaces, NEARBY_PATIENCE).await.first()
+    {
+        bail!(
+            "grid {} is nearby, at {}, and this machine has not joined it.\n\
+             To join: run `jinni invite` on the machine that created it, then `jinni join TOKEN` \
+             here.\nTo create a second grid instead: `jinni {} --new`.",
+            nearby.grid.short(),
+            nearby.address,
+            roles.names().0,
+        );
+    }
+    let token = home.create_grid()?;
+    let grid = token.credential.grid().short();
+    tracing::info!("created grid {grid}; `jinni invite` makes a token for other machines");
+    Ok(token)
+}
+
+/// The usual soft limit of 1,024 descriptors is less than a large grid needs.
+fn allow_many_connections() {
+    const WANTED: u64 = 1 << 16;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    if current.is_some_and(|current| current < WANTED) {
+        let current = Some(maximum.map_or(WANTED, |maximum| maximum.min(WANTED)));
+        // With the lower limit, the node still serves as many as it can.
+        let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
+    }
+}
+
+/// The two ways of asking a node to stop.
+struct Signals([tokio::signal::unix::Signal; 2]);
+
+impl Signals {
+    fn catch() -> std::io::Result<Self> {
+        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+    }
+
+    async fn next(&mut self) {
+        let [interrupt, terminate] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! The options that say which hosts a command is about.
+
+use jinni::{Grid, GridOptions};
+
+/// Hosts whose `jinni` has this label run its built-in tasks from their own executable.
+pub const PREINSTALLED: &str = concat!("jinni ", env!("CARGO_PKG_VERSION"));
+
+#[derive(clap::Args)]
+pub struct Selection {
+    /// Only hosts that pass this filter, such as "cores >= 8 && os == 'linux'"
+    #[arg(long = "where", value_name = "FILTER", default_value = "", hide_default_value = true)]
+    pub filter: String,
+    /// Also use the lookup at this address, for networks without multicast
+    #[arg(long = "lookup", value_name = "HOST:PORT", value_parser = jinni_net::parse_locator)]
+    pub lookups: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Target {
+    #[command(flatten)]
+    selection: Selection,
+    /// Run on this machine alone, on an embedded grid
+    #[arg(long, conflicts_with = "lookups")]
+    local: bool,
+}
+
+impl Target {
+    pub fn connect(self) -> anyhow::Result<Grid> {
+        let Selection { filter, lookups } = self.selection;
+        // A mistyped filter is reported at once, even with no grid in reach.
+        jinni_lookup::Filter::parse(&filter)?;
+        let mut options = GridOptions::default();
+        options.local = self.local;
+        options.lookups = lookups;
+        options.preinstalled = PREINSTALLED.into();
+        Ok(futures::executor::block_on(Grid::open(options))?.on(&filter)?)
+    }
+}
+
+/// Reads a count as people type large ones: `1000000`, `1_000_000` or `1e6`.
+pub fn parse_count(text: &str) -> Result<u64, String> {
+    let text = text.replace('_', "");
+    let (digits, exponent) = text.split_once(['e', 'E']).unwrap_or((&text, "0"));
+    let count =
+        || digits.parse::<u64>().ok()?.checked_mul(10_u64.checked_pow(exponent.parse().ok()?)?);
+    count()
+        .filter(|count| *count > 0)
+        .ok_or("expected a whole number above 0, such as 5000 or 5e3".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counts_are_read_exactly_or_refused() {
+        assert_eq!(parse_count("1_000"), Ok(1000));
+        assert_eq!(parse_count("25e10"), Ok(250_000_000_000));
+        for text in ["0", "-1", "1.5", "1,000", "1e20", "e3", ""] {
+            assert!(parse_count(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Prints tasks' output, and the client's own notices.
+//!
+//! Both bypass the locks of `std::io`, which the program may hold while it waits for results.
+
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::{self, Write},
+    os::fd::AsFd,
+};
+
+use jinni_proto::v1::Output;
+
+use crate::error::inert;
+
+/// A longer line is printed in parts.
+const LINE_BYTES: usize = 64 << 10;
+
+/// Tells the user something, on stderr.
+pub(super) fn notice(text: &str) {
+    write(true, format!("jinni: {}\n", inert(text)).as_bytes());
+}
+
+/// Prints whole lines, so that tasks that run at once do not garble each other's.
+#[derive(Default)]
+pub(super) struct Printer {
+    /// Unfinished lines, by lane, task, and whether they are for stderr.
+    partial: BTreeMap<(u64, u64, bool), Vec<u8>>,
+}
+
+impl Printer {
+    pub async fn print(&mut self, Output { lane, task, stderr, data, .. }: Output) {
+        let mut text = self.partial.remove(&(lane, task, stderr)).unwrap_or_default();
+        text.extend_from_slice(&data);
+        // A carriage return ends a progress bar's line.
+        let whole = memchr::memrchr2(b'\n', b'\r', &text).map_or(0, |end| end + 1);
+        if (1..LINE_BYTES).contains(&(text.len() - whole)) {
+            self.partial.insert((lane, task, stderr), text.split_off(whole));
+        }
+        write_aside(stderr, text).await;
+    }
+
+    /// Prints what is left of tasks that have ended.
+    pub async fn finish(&mut self, lane: u64, tasks: impl Iterator<Item = u64>) {
+        if self.partial.is_empty() {
+            return;
+        }
+        for key in tasks.flat_map(|task| [(lane, task, false), (lane, task, true)]) {
+            if let Some(text) = self.partial.remove(&key) {
+                write_aside(key.2, text).await;
+            }
+        }
+    }
+
+    pub fn forget(&mut self, lane: u64) {
+        self.partial.retain(|key, _| key.0 != lane);
+    }
+}
+
+/// A full pipe holds up the job's results, and must not hold up its connections.
+async fn write_aside(stderr: bool, text: Vec<u8>) {
+    if !text.is_empty() {
+        let _ = tokio::task::spawn_blocking(move || write(stderr, &text)).await;
+    }
+}
+
+/// Output that nobody reads is no reason to fail a task.
+fn write(stderr: bool, text: &[u8]) {
+    let stream = match stderr {
+        true => io::stderr().as_fd().try_clone_to_owned(),
+        false => io::stdout().as_fd().try_clone_to_owned(),
+    };
+    let _ = stream.and_then(|stream| File::from(stream).write_all(text));
+}

@@ -1,0 +1,120 @@
+//! What can go wrong, for a task or for the whole grid.
+
+use std::fmt;
+
+use jinni_proto::v1::{Failure, failure::Cause};
+
+/// Why there is no result.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The task ran, and failed. Other tasks are not affected.
+    #[error(transparent)]
+    Task(#[from] Box<TaskFailure>),
+    /// The task or its output does not survive serialization.
+    #[error("task {task}: {message}")]
+    Encoding {
+        /// The full path of the task's type.
+        task: &'static str,
+        /// What was wrong.
+        message: String,
+    },
+    /// The filter is malformed.
+    #[error("{0}")]
+    Filter(String),
+    /// The program's `main` lacks its attribute.
+    #[error(
+        "this program cannot serve tasks: put #[jinni::main] on its `fn main`, in place of any \
+         #[tokio::main] (in a test, use Grid::local())"
+    )]
+    MissingMain,
+    /// This machine's credential, or something else that the client needs here, is unusable.
+    #[error("{0}")]
+    Setup(String),
+    /// No broker of the grid answers. Trying again later may work.
+    #[error("{0}")]
+    Unreachable(String),
+    /// The broker refused the job, and would again.
+    #[error("the grid refused this job: {0}")]
+    Refused(String),
+    /// The embedded grid's one host cannot take the task. On a real grid, the task would wait.
+    #[error("{0}\nthis is an embedded grid, so no other host will come")]
+    NoHost(String),
+    /// The client has stopped, after a bug in Jinni.
+    #[error("the grid's client has stopped")]
+    Stopped,
+}
+
+impl Error {
+    pub(crate) fn setup(cause: impl ToString) -> Self {
+        Self::Setup(cause.to_string())
+    }
+}
+
+/// How a task failed on its host.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("task {task} {kind} on {host}: {message}")]
+#[non_exhaustive]
+pub struct TaskFailure {
+    /// The full path of the task's type.
+    pub task: &'static str,
+    /// The name of the host.
+    pub host: String,
+    /// What kind of failure it was.
+    pub kind: FailureKind,
+    /// The error with its causes, the panic's message, or the signal and the last output.
+    pub message: String,
+}
+
+/// The ways in which a task fails.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FailureKind {
+    /// It returned an error.
+    Error,
+    /// It panicked.
+    Panic,
+    /// It ended its process, or was killed three times.
+    Crash,
+    /// The host's copy of the program has no such task.
+    UnknownTask,
+    /// The task or its output could not be serialized, stored or read on the host.
+    Encoding,
+}
+
+impl fmt::Display for FailureKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Error | Self::Encoding => "failed",
+            Self::Panic => "panicked",
+            Self::Crash => "crashed",
+            Self::UnknownTask => "is unknown",
+        })
+    }
+}
+
+impl TaskFailure {
+    pub(crate) fn new(task: &'static str, failure: Failure) -> Box<Self> {
+        let kind = match failure.cause() {
+            Cause::Error => FailureKind::Error,
+            Cause::Panic => FailureKind::Panic,
+            Cause::Crash | Cause::Killed => FailureKind::Crash,
+            Cause::UnknownTask => FailureKind::UnknownTask,
+            Cause::Encoding => FailureKind::Encoding,
+        };
+        Box::new(Self { task, kind, host: inert(&failure.host), message: inert(&failure.message) })
+    }
+}
+
+/// Spells out the control characters in another machine's text, so that a terminal shows them.
+pub(crate) fn inert(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() && !matches!(character, '\n' | '\t') {
+            shown.extend(character.escape_default());
+        } else {
+            shown.push(character);
+        }
+    }
+    shown
+}

@@ -1,0 +1,161 @@
+//! A stream of results for an iterator of tasks, in flat memory.
+
+use std::{
+    collections::VecDeque,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use futures::Stream;
+
+use crate::{
+    Error, Submit,
+    client::{Answer, Encoder, Lane},
+};
+
+/// How far a map reads ahead of its consumer: in tasks, and in bytes of arguments and results.
+const CREDIT_TASKS: usize = 1 << 15;
+const CREDIT_BYTES: usize = 64 << 20;
+/// Bulky tasks get more than the usual credit, up to this, to give each slot one.
+const BULK_CREDIT_BYTES: usize = 1 << 30;
+const FIRST_CREDIT_TASKS: usize = 16;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Order {
+    Input,
+    Completion,
+}
+
+/// The results of [`Grid::map`](crate::Grid::map) or
+/// [`Grid::map_unordered`](crate::Grid::map_unordered): one for each task, failed or not.
+///
+/// Dropping it cancels the tasks that are unfinished.
+#[must_use = "a map runs only as far as its results are consumed"]
+pub struct Map<I> {
+    lane: Lane,
+    tasks: Option<I>,
+    encoder: Encoder,
+    order: Order,
+    /// The next results to yield. In input order, a task that is unanswered leaves a gap.
+    line: VecDeque<Option<Answer>>,
+    /// Swapped with the lane's answers, so that neither is allocated again.
+    arrivals: Vec<Answer>,
+    credit: Credit,
+}
+
+/// The tasks that have been read from the iterator and not yet yielded.
+#[derive(Default)]
+struct Credit {
+    submitted: usize,
+    answered: usize,
+    yielded: usize,
+    argument_bytes: usize,
+    /// A guess at the size of a result, quick to rise and slow to fall.
+    result_bytes: usize,
+}
+
+impl Credit {
+    fn in_flight(&self) -> usize {
+        self.submitted - self.yielded
+    }
+
+    /// The window widens with each answer, so that sizes are known before many tasks are out.
+    fn allows_another(&self, slots: usize) -> bool {
+        let tasks = self.in_flight();
+        let bytes = self.argument_bytes + tasks * self.result_bytes;
+        let window = 2 * slots + (FIRST_CREDIT_TASKS + self.answered).min(CREDIT_TASKS);
+        (tasks < window && bytes < CREDIT_BYTES) || (tasks <= slots && bytes < BULK_CREDIT_BYTES)
+    }
+}
+
+impl<I: Iterator<Item: Submit>> Map<I> {
+    pub(crate) fn start(lane: Lane, tasks: I, order: Order) -> Self {
+        let mut map = Self {
+            lane,
+            tasks: Some(tasks),
+            encoder: Encoder::default(),
+            order,
+            line: VecDeque::new(),
+            arrivals: Vec::new(),
+            credit: Credit::default(),
+        };
+        map.refill();
+        map.lane.flush();
+        map
+    }
+
+    /// The same results as an iterator, for programs with no async code.
+    pub fn blocking(self) -> impl Iterator<Item = Result<<I::Item as Submit>::Output, Error>> {
+        futures::executor::block_on_stream(self)
+    }
+
+    fn refill(&mut self) {
+        let slots = self.lane.client().slots();
+        while let Some(tasks) = &mut self.tasks
+            && self.credit.allows_another(slots)
+        {
+            let Some(task) = tasks.next() else {
+                self.tasks = None;
+                return self.lane.flush();
+            };
+            let id = self.credit.submitted as u64;
+            self.credit.submitted += 1;
+            match self.encoder.encode(id, task) {
+                Ok(submission) => {
+                    self.credit.argument_bytes += submission.body_bytes();
+                    self.lane.push(submission, false);
+                }
+                Err(failed) => self.line_up(failed),
+            }
+        }
+    }
+
+    fn line_up(&mut self, answer: Answer) {
+        let credit = &mut self.credit;
+        credit.answered += 1;
+        let size = answer.value.as_ref().map_or(0, |value| value.len());
+        credit.result_bytes = size.max(credit.result_bytes - credit.result_bytes.div_ceil(16));
+        let place = match self.order {
+            Order::Input => answer.id as usize - credit.yielded,
+            Order::Completion => self.line.len(),
+        };
+        if place >= self.line.len() {
+            self.line.resize_with(place + 1, || None);
+        }
+        self.line[place] = Some(answer);
+    }
+}
+
+impl<I> Unpin for Map<I> {}
+
+impl<I: Iterator<Item: Submit>> Stream for Map<I> {
+    type Item = Result<<I::Item as Submit>::Output, Error>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        loop {
+            self.refill();
+            if let Some(Some(answer)) = self.line.pop_front_if(|next| next.is_some()) {
+                self.credit.yielded += 1;
+                self.credit.argument_bytes -= answer.body_bytes;
+                return Poll::Ready(Some(answer.decode::<I::Item>()));
+            }
+            if self.credit.in_flight() == 0 {
+                return Poll::Ready(None);
+            }
+            let mut arrivals = std::mem::take(&mut self.arrivals);
+            self.lane.exchange(&mut arrivals, cx.waker());
+            let is_empty = arrivals.is_empty();
+            arrivals.drain(..).for_each(|answer| self.line_up(answer));
+            self.arrivals = arrivals;
+            if is_empty {
+                return Poll::Pending;
+            }
+        }
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        let (least, most) = self.tasks.as_ref().map_or((0, Some(0)), Iterator::size_hint);
+        let in_flight = self.credit.in_flight();
+        (least.saturating_add(in_flight), most.and_then(|most| most.checked_add(in_flight)))
+    }
+}

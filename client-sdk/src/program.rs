@@ -1,0 +1,131 @@
+//! The running executable, as the code that travels to hosts.
+
+use std::{fs, io, sync::OnceLock};
+
+use jinni_proto::{
+    BlobId,
+    v1::{Build, Chunk, Program},
+};
+use object::{
+    NativeEndian,
+    elf::{FileHeader64, SHF_ALLOC, SHT_NOBITS, SHT_NULL},
+    pod,
+    read::elf::{FileHeader, ProgramHeader, SectionHeader},
+};
+
+use crate::{Bytes, Error, runner};
+
+/// The file that is running, even if a rebuild has replaced it since.
+const OWN_EXECUTABLE: &str = "/proc/self/exe";
+
+/// What hosts are sent.
+pub(crate) struct Executable {
+    pub blob: BlobId,
+    image: Bytes,
+    chunks: OnceLock<Vec<Chunk>>,
+}
+
+impl Executable {
+    /// Reads and hashes the executable. It blocks.
+    pub fn read() -> Result<Self, Error> {
+        let file = map_own_executable()?;
+        let image = without_debug_info(&file).map_or(file, Bytes::from);
+        Ok(Self { blob: BlobId::of(&image), image, chunks: OnceLock::new() })
+    }
+
+    /// The executable, compressed once however many hosts want it. It blocks.
+    pub fn chunks(&self) -> Vec<Chunk> {
+        let compress = || {
+            let compressed = jinni_store::compressed_chunks(&self.image);
+            compressed.unwrap_or_else(|_| jinni_store::plain_chunks(&self.image))
+        };
+        self.chunks.get_or_init(compress).clone()
+    }
+
+    pub fn program(&self, preinstalled: String) -> Program {
+        let build = Build { target: jinni_proto::target(), executable: Some(self.blob.to_wire()) };
+        Program { builds: vec![build], preinstalled, test_harness: false }
+    }
+}
+
+/// Whether `cargo test` built this executable, whose `main` then cannot have an attribute.
+pub(crate) fn is_test_harness() -> Result<bool, Error> {
+    let is_doctest = fs::read_link(OWN_EXECUTABLE).is_ok_and(|path| path.ends_with("rust_out"));
+    // Every harness reads this variable. It is spelled at run time, or every program would have it.
+    let marker = std::hint::black_box("rust_test_threads").to_ascii_uppercase();
+    Ok(is_doctest || memchr::memmem::find(&map_own_executable()?, marker.as_bytes()).is_some())
+}
+
+fn map_own_executable() -> Result<Bytes, Error> {
+    runner::map_file(OWN_EXECUTABLE.as_ref()).map_err(|cause: io::Error| {
+        Error::Setup(format!("cannot read this program's file: {cause}"))
+    })
+}
+
+/// Debug information is most of a debug build, and hosts do not need it. Symbols stay, for
+/// backtraces. `None` if there is nothing to drop, or the file is not laid out as usual.
+fn without_debug_info(file: &[u8]) -> Option<Vec<u8>> {
+    const ENDIAN: NativeEndian = NativeEndian;
+    let mut header = *FileHeader64::<NativeEndian>::parse(file).ok()?;
+    let table = header.sections(ENDIAN, file).ok()?;
+    let is_debug = |it| table.section_name(ENDIAN, it).is_ok_and(|it| it.starts_with(b".debug_"));
+    let is_loose = |section: &<FileHeader64<NativeEndian> as FileHeader>::SectionHeader| {
+        !section.sh_flags(ENDIAN).contains(SHF_ALLOC) && section.sh_type(ENDIAN) != SHT_NULL
+    };
+    table.iter().find(|section| is_loose(section) && is_debug(section))?;
+
+    let segments = header.program_headers(ENDIAN, file).ok()?;
+    let loaded = segments.iter().map(|it| it.p_offset(ENDIAN) + it.p_filesz(ENDIAN)).max()?;
+    let mut image = file.get(..loaded as usize)?.to_vec();
+    let mut append = |data: &[u8]| {
+        image.resize(image.len().next_multiple_of(8), 0);
+        image.extend_from_slice(data);
+        (image.len() - data.len()) as u64
+    };
+    let mut sections = Vec::new();
+    for original in table.iter() {
+        let mut section = *original;
+        if is_loose(original) && is_debug(original) {
+            section.sh_type.set(ENDIAN, SHT_NOBITS);
+            section.sh_size.set(ENDIAN, 0);
+            section.sh_offset.set(ENDIAN, loaded);
+        } else if is_loose(original) {
+            section.sh_offset.set(ENDIAN, append(original.data(ENDIAN, file).ok()?));
+        }
+        sections.push(section);
+    }
+    header.e_shoff.set(ENDIAN, append(pod::bytes_of_slice(&sections)));
+    let header = pod::bytes_of(&header);
+    image.get_mut(..header.len())?.copy_from_slice(header);
+    Some(image)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{os::unix::fs::PermissionsExt, process::Command};
+
+    use super::*;
+
+    #[test]
+    fn a_test_binary_is_recognised() {
+        assert!(is_test_harness().unwrap());
+    }
+
+    #[test]
+    fn the_image_that_travels_has_no_debug_info_and_still_runs() {
+        let image = Executable::read().unwrap().image;
+        let header = FileHeader64::<NativeEndian>::parse(&*image).unwrap();
+        let table = header.sections(NativeEndian, &*image).unwrap();
+        let size =
+            |name| table.section_by_name(NativeEndian, name).map(|it| it.1.sh_size(NativeEndian));
+        assert_eq!(size(b".debug_line").unwrap_or(0), 0);
+        assert!(size(b".symtab").unwrap() > 0);
+
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("image");
+        fs::write(&path, &image).unwrap();
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o700)).unwrap();
+        let listed = Command::new(&path).arg("--list").output().unwrap().stdout;
+        assert!(String::from_utf8(listed).unwrap().contains("a_test_binary_is_recognised"));
+    }
+}

@@ -1,0 +1,70 @@
+//! What a user implements: a task, and what it is given when it runs.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{
+    Error,
+    registry::{Registered, Registration},
+};
+
+/// What a task returns. Any error converts into it with `?`, and reaches the client as text.
+pub type TaskResult<T> = anyhow::Result<T>;
+
+/// A piece of work that can run on any host. Put [`#[jinni::task]`](crate::task) on the impl.
+///
+/// A task may run more than once, if its host is lost, so it should be safe to repeat.
+pub trait Task: Serialize + DeserializeOwned + Registered + 'static {
+    /// What it produces.
+    type Output: Serialize + DeserializeOwned + 'static;
+
+    /// Does the work. It has a core to itself, so it may block; it may also use Tokio.
+    fn execute(self, cx: TaskContext) -> impl Future<Output = TaskResult<Self::Output>>;
+}
+
+/// A running task's view of where it is.
+#[derive(Clone, Debug)]
+pub struct TaskContext {
+    pub(crate) host_name: Arc<str>,
+}
+
+impl TaskContext {
+    /// The name of the host that runs this task.
+    pub fn host_name(&self) -> &str {
+        &self.host_name
+    }
+}
+
+/// What a [`Grid`](crate::Grid) accepts: any [`Task`], or an [`AnyTask`](crate::AnyTask).
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a task",
+    note = "write `#[jinni::task] impl Task for {Self}`"
+)]
+pub trait Submit {
+    /// What comes back.
+    type Output;
+
+    /// Appends the body to `buffer`, and says what type it is.
+    #[doc(hidden)]
+    fn encode(self, buffer: &mut Vec<u8>) -> (&'static Registration, Result<(), Error>);
+
+    #[doc(hidden)]
+    fn decode(task: &'static Registration, value: Bytes) -> Result<Self::Output, Error>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Task> Submit for T {
+    type Output = T::Output;
+
+    fn encode(self, buffer: &mut Vec<u8>) -> (&'static Registration, Result<(), Error>) {
+        let task = T::registration();
+        let encoded = jinni_codec::encode_into(&self, buffer);
+        (task, encoded.map_err(|cause| task.encoding_error(format!("it cannot be sent: {cause}"))))
+    }
+
+    fn decode(task: &'static Registration, value: Bytes) -> Result<T::Output, Error> {
+        task.decode_output(&value)
+    }
+}
