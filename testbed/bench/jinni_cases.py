@@ -1,0 +1,125 @@
+"""Jinni. Needs release builds of `jinni` and of the lookup's benchmark, `jinni-registry`, on PATH.
+
+Client, lookup, broker and two one-slot hosts are separate processes, with TLS between them.
+"""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import subprocess
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import psutil
+
+import harness
+import methods
+from harness import Figure
+
+PORT = 4160
+IDLE_S = 20.0
+
+
+def jinni(*args: str) -> str:
+    return subprocess.check_output(["jinni", *args], text=True)
+
+
+def hosts() -> list[str]:
+    return [host["name"] for host in json.loads(jinni("hosts", "--json"))]
+
+
+def figures(json_lines: str) -> Iterator[Figure]:
+    for line in map(json.loads, json_lines.splitlines()):
+        yield line["case"], line["value"], line["unit"]
+
+
+def start() -> dict[int, str]:
+    """Returns the role of each process, by its id."""
+    roles = {subprocess.Popen(["jinni", "lookup", "--new"]).pid: "lookup"}
+    methods.wait_until(lambda: methods.listening(PORT))
+    others = [["broker"], *[["compute", "--slots", "1"]] * methods.SLOTS]
+    for port, args in enumerate(others, start=PORT + 1):
+        roles[subprocess.Popen(["jinni", *args, "--port", str(port)]).pid] = args[0]
+    methods.wait_until(lambda: len(hosts()) == methods.SLOTS)
+    return roles
+
+
+def cold_start() -> Iterator[Figure]:
+    yield "cold_start", methods.timed(lambda: jinni("pi", "--local", "--intervals", "1000")), "s"
+
+
+def overhead() -> Iterator[Figure]:
+    start()
+    yield from figures(jinni("bench", "--json"))
+
+
+def up_to_listed() -> Iterator[Figure]:
+    start()
+    newcomer = os.environ | {"JINNI_HOME": str(Path("newcomer").resolve())}
+    subprocess.run(["jinni", "join", jinni("invite").strip()], env=newcomer, check=True)
+
+    def come_up() -> None:
+        subprocess.Popen(["jinni", "up", "--name", "newcomer", "--port", "4170"], env=newcomer)
+        methods.wait_until(lambda: "newcomer" in hosts(), step_s=0)
+
+    yield "up_to_listed", methods.timed(come_up), "s"
+
+
+def idle() -> Iterator[Figure]:
+    # PSS divides each page among those that map it, so the executable must be this one's alone.
+    own_copy = shutil.copy(shutil.which("jinni") or "jinni", Path.cwd())
+    server = subprocess.Popen([own_copy, "up", "--new"])
+    methods.wait_until(lambda: methods.listening(PORT) and bool(hosts()))
+    time.sleep(methods.SETTLE_S)
+    # The process's CPU clock, as clock_getcpuclockid(3) names it: /proc counts only whole ticks.
+    clock = ~server.pid << 3 | 2
+    before = time.clock_gettime(clock)
+    time.sleep(IDLE_S)
+    yield "idle_cpu", 100 * (time.clock_gettime(clock) - before) / IDLE_S, "%"
+    yield methods.idle_memory()
+
+
+def peak_memory(millions: int) -> Iterator[Figure]:
+    """The largest resident set that any process of each role reaches during one `map`."""
+    roles = start()
+    client = subprocess.Popen(["jinni", "bench", "throughput", "--tasks", str(millions * 10**6)])
+    roles[client.pid] = "client"
+    peaks: dict[str, float] = {}
+    while client.poll() is None:
+        for process in harness.descendants():
+            role = roles.get(process.pid, "runner")
+            peaks[role] = max(peaks.get(role, 0), high_water_mib(process))
+        time.sleep(0.02)
+    if client.returncode:
+        raise RuntimeError("the map failed")
+    for role, peak in peaks.items():
+        yield f"peak_{role}_{millions}m", peak, "MiB"
+
+
+def high_water_mib(process: psutil.Process) -> float:
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        if match := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()):
+            return int(match[1]) / 1024
+    return 0
+
+
+def registry() -> Iterator[Figure]:
+    yield from figures(subprocess.check_output(["jinni-registry", "--bench"], text=True))
+
+
+CASES: dict[str, harness.Case] = {
+    "cold_start": cold_start,
+    "overhead": overhead,
+    "up_to_listed": up_to_listed,
+    "idle": idle,
+    "memory_1m": partial(peak_memory, 1),
+    "memory_10m": partial(peak_memory, 10),
+    "registry": registry,
+}
+
+if __name__ == "__main__":
+    harness.main("jinni", lambda: jinni("--version").split()[-1], CASES)

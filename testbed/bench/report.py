@@ -1,0 +1,115 @@
+"""Sets Jinni's figures beside the best peer's and the targets, as Markdown."""
+
+from dataclasses import dataclass
+
+NAMES = {"jinni": "Jinni", "ray": "Ray", "dask": "Dask", "hyperqueue": "HyperQueue", "etcd": "etcd"}
+SCHEDULERS = ("ray", "dask", "hyperqueue")
+ROLES = ("client", "lookup", "broker", "compute", "runner")
+# Ten times the tasks may take this much more memory, and still count as flat.
+FLAT = 1.25
+
+
+@dataclass(frozen=True)
+class Result:
+    """One line of a system's output."""
+
+    peer: str
+    version: str
+    layout: str
+    case: str
+    value: float
+    unit: str
+
+    @property
+    def source(self) -> str:
+        return NAMES[self.peer] + (f" ({self.layout})" if self.layout else "")
+
+    def __str__(self) -> str:
+        number = f"{self.value:,.0f}" if self.value >= 100 else f"{self.value:.3g}"
+        return number + {"1/s": "/s", "tasks/s": "/s", "%": "%"}.get(self.unit, f" {self.unit}")
+
+
+@dataclass(frozen=True)
+class Measure:
+    title: str
+    case: str
+    # The systems to compare with, each as `peer` or `peer/layout`.
+    rivals: tuple[str, ...] = ()
+    # The target: this many times as good as the best rival, or else no more than `limit`.
+    times: float | None = None
+    limit: float | None = None
+
+
+MEASURES = (
+    Measure("Empty tasks through `map`", "noop_throughput", ("ray", "dask"), times=100),
+    Measure("Round trip of one task, p50", "round_trip_p50", ("ray/one-node",), times=4),
+    Measure("Round trip of one task, p99", "round_trip_p99", SCHEDULERS),
+    Measure("Shortest task that keeps the cores 50% busy", "metg50", SCHEDULERS, times=50),
+    Measure("One 256 MiB argument", "big_payload", SCHEDULERS),
+    Measure("Cold start of the embedded grid to a result", "cold_start", ("hyperqueue",), times=3),
+    Measure("`jinni up` to listed, on a running grid", "up_to_listed", limit=1),
+    Measure("An idle `jinni up`: PSS", "idle_pss", SCHEDULERS, limit=16),
+    Measure("An idle `jinni up`: share of a core", "idle_cpu", limit=0.5),
+    Measure("Lookup: registrations", "grant_put", ("etcd",), times=4),
+    Measure("Lookup: renewals", "keep_alive", ("etcd",), times=10),
+    Measure("Lookup: reading 10,000 items, p50", "prefix_read_10000_p50", ("etcd",), times=2),
+    Measure("Lookup: change to event, p50", "put_to_watch_p50", ("etcd",), times=2),
+)
+
+
+def merit(result: Result) -> float:
+    """Larger is better: rates count as they are, and times and sizes inversely."""
+    return result.value if result.unit.endswith("/s") else 1 / result.value
+
+
+def verdict(met: bool) -> str:
+    return "yes" if met else "**no**"
+
+
+def speed_row(measure: Measure, results: list[Result]) -> list[str]:
+    entries = [result for result in results if result.case == measure.case]
+    ours = next((result for result in entries if result.peer == "jinni"), None)
+    rivals = [it for it in entries if {it.peer, f"{it.peer}/{it.layout}"} & set(measure.rivals)]
+    best = max(rivals, key=merit, default=None)
+    ratio = merit(ours) / merit(best) if ours and best else None
+    target, met = "", ""
+    if measure.times:
+        target = f"{measure.times:g}x"
+        met = verdict(ratio >= measure.times) if ratio else ""
+    elif measure.limit and ours:
+        target = f"at most {measure.limit:g} {ours.unit}"
+        met = verdict(ours.value <= measure.limit)
+    return [
+        measure.title,
+        str(ours or ""),
+        f"{best}, {best.source}" if best else "",
+        f"{ratio:,.1f}x" if ratio else "",
+        target,
+        met,
+    ]
+
+
+def memory_rows(results: list[Result]) -> list[list[str]]:
+    by_case = {result.case: result for result in results}
+    rows = []
+    for role in ROLES:
+        small, large = (by_case.get(f"peak_{role}_{count}") for count in ("1m", "10m"))
+        if small and large:
+            growth = large.value / small.value
+            met = verdict(growth <= FLAT)
+            rows.append([role, str(small), str(large), f"{growth:.2f}x", f"at most {FLAT}x", met])
+    return rows
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+
+
+def render(results: list[Result]) -> str:
+    header = ["Measure", "Jinni", "Best peer", "Times as good", "Target", "Met"]
+    parts = [table(header, [speed_row(measure, results) for measure in MEASURES])]
+    if rows := memory_rows(results):
+        header = ["Peak memory of", "1 million tasks", "10 million", "Growth", "Target", "Met"]
+        parts.append(table(header, rows))
+    versions = {f"{NAMES[result.peer]} {result.version}": None for result in results}
+    return "\n\n".join([*parts, f"Versions: {', '.join(versions)}."])
