@@ -1,0 +1,25 @@
+//! The SDK on the embedded grid, with real runner processes.
+
+mod failures;
+mod maps;
+mod output;
+mod runners;
+mod tasks;
+mod values;
+
+use std::time::{Duration, Instant};
+
+use jinni::Grid;
+
+fn grid() -> Grid {
+    Grid::local_blocking().unwrap()
+}
+
+#[track_caller]
+fn wait_until(mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !condition() {
+        assert!(Instant::now() < deadline, "the condition never held");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}

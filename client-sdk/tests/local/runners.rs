@@ -1,0 +1,84 @@
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::{Path, PathBuf},
+};
+
+use jinni::prelude::*;
+
+use crate::{grid, tasks::Act, wait_until};
+
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Surroundings;
+
+#[jinni::task]
+impl Task for Surroundings {
+    type Output = (BTreeMap<String, String>, i32, PathBuf);
+    async fn execute(self, _: TaskContext) -> TaskResult<Self::Output> {
+        let niceness = rustix::process::getpriority_process(None)?;
+        Ok((std::env::vars().collect(), niceness, std::env::current_dir()?))
+    }
+}
+
+#[test]
+fn tasks_run_at_low_priority_with_little_of_the_hosts_environment() {
+    let (environment, niceness, _) = grid().submit(Surroundings).wait().unwrap();
+    assert!(niceness >= 10);
+    assert_eq!(environment["RAYON_NUM_THREADS"], "1");
+    assert_eq!(environment["PATH"], std::env::var("PATH").unwrap());
+    assert!(!environment.keys().any(|name| name.starts_with("CARGO") || name.starts_with("JINNI")));
+}
+
+#[test]
+fn runners_stay_warm_with_one_for_each_slot() {
+    let grid = grid();
+    let results = grid.map((0..5000).map(|_| Act::Nothing)).blocking();
+    let processes: BTreeSet<_> = results.map(Result::unwrap).collect();
+    assert!(processes.len() <= grid.slots() && !processes.contains(&std::process::id()));
+}
+
+#[test]
+fn an_embedded_grid_leaves_no_files() {
+    let (.., folder) = grid().submit(Surroundings).wait().unwrap();
+    let root = folder.ancestors().find(|it| it.parent() == Some(&std::env::temp_dir())).unwrap();
+    assert!(!root.exists());
+}
+
+fn stuck_with_child(folder: &Path) -> Act {
+    Act::Spawn(folder.join("ids")).then(Act::Await(folder.join("never")))
+}
+
+/// Waits for the task to start, calls `end`, and waits for its runner and child to go.
+fn ends_the_tree(folder: &Path, end: impl FnOnce()) {
+    let ids = || fs::read_to_string(folder.join("ids")).unwrap_or_default();
+    let is_alive =
+        |id| fs::read_to_string(format!("/proc/{id}/stat")).is_ok_and(|it| !it.contains(") Z "));
+    wait_until(|| ids().ends_with('.'));
+    let ids = ids();
+    assert!(ids.split(' ').take(2).all(is_alive));
+    end();
+    wait_until(|| !ids.split(' ').take(2).any(is_alive));
+}
+
+#[test]
+fn dropping_a_map_ends_its_tasks_and_frees_their_slots() {
+    let (grid, folder) = (grid(), tempfile::tempdir().unwrap());
+    let map = grid.map([stuck_with_child(folder.path())]);
+    ends_the_tree(folder.path(), || drop(map));
+    assert!(grid.submit(Act::Nothing).wait().is_ok());
+}
+
+#[test]
+fn dropping_the_grid_ends_its_tasks() {
+    let (grid, folder) = (grid(), tempfile::tempdir().unwrap());
+    drop(grid.submit(stuck_with_child(folder.path())));
+    ends_the_tree(folder.path(), || drop(grid));
+}
+
+#[test]
+fn a_task_runs_on_after_its_handle_and_filter_are_dropped() {
+    let (grid, folder) = (grid(), tempfile::tempdir().unwrap());
+    let done = folder.path().join("done");
+    drop(grid.on("cores >= 1").unwrap().submit(Act::Touch(done.clone())));
+    wait_until(|| done.exists());
+}
