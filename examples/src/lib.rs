@@ -1,1 +1,0 @@
-//! Short programs for each way of using a Jinni grid.
