@@ -16,8 +16,9 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::target::PREINSTALLED;
 
-/// Long enough to hear a grid that has only just announced itself.
-const NEARBY_PATIENCE: Duration = Duration::from_secs(1);
+/// A lookup that has spoken in the last second ignores a query (RFC 6762, section 6). This is long
+/// enough for the answer to the next one, which is sent a second later.
+const NEARBY_PATIENCE: Duration = Duration::from_millis(1500);
 const LOOKUP_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
