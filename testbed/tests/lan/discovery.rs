@@ -76,17 +76,26 @@ fn without_multicast_or_hints_one_locator_suffices_and_is_remembered() {
 #[test]
 #[ignore = "second tier: needs network namespaces"]
 fn both_sides_list_the_same_hosts_when_multicast_passes_one_way() {
-    // A machine that sends no multicast hears another only when that one announces itself, so
-    // with stale hints the one that can ask and be answered must do the finding.
     for direction in [Direction::In, Direction::Out] {
-        let mut office = Office::new();
+        let office = Office::new();
         let b = office.member("b");
         b.link(0).drop_multicast(&[direction]);
-        office.outdate_hints();
         up(&b);
         office.a.wait_for_hosts(&["a", "b"]);
         b.wait_for_hosts(&["a", "b"]);
     }
+}
+
+#[test]
+#[ignore = "second tier: needs network namespaces"]
+fn a_machine_that_hears_no_multicast_and_has_stale_hints_is_found_by_its_announcement() {
+    let mut office = Office::new();
+    office.outdate_hints();
+    let b = office.member("b");
+    b.link(0).drop_multicast(&[Direction::In]);
+    up(&b);
+    office.a.wait_for_hosts(&["a", "b"]);
+    b.wait_for_hosts(&["a", "b"]);
 }
 
 #[test]
@@ -151,7 +160,7 @@ fn nothing_is_announced_or_served_on_a_link_that_interface_leaves_out() {
     ));
     a.serve(&["up", "--new", "--interface", a.link(0).name()]);
 
-    assert_mentions(&desk.jinni(&["up"]).wait().stderr, &["jinni join"]);
+    assert_mentions(&desk.jinni(&["up"]).fail().stderr, &["jinni join"]);
     desk.join(&a.invite());
     assert_computes_on(&desk, &["a"]);
     assert_mentions(&outsider.shell("nft list ruleset"), &["packets 0 "]);
@@ -208,7 +217,10 @@ fn a_host_whose_address_changes_returns_under_the_same_id() {
 fn up_before_join_says_how_to_join_the_grid_that_it_sees() {
     let office = Office::new();
     let b = office.stranger("b");
-    assert_mentions(&b.jinni(&["up"]).wait().stderr, &["jinni invite", "jinni join", "--new"]);
+    // A responder that has just answered keeps quiet for a second, so a repeat is the harder case.
+    for _ in 0..3 {
+        assert_mentions(&b.jinni(&["up"]).fail().stderr, &["jinni invite", "jinni join", "--new"]);
+    }
     b.join(&office.token);
     up(&b);
     office.desk.wait_for_hosts(&["a", "b"]);

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use jinni_testbed::{Machine, Process, Signal};
+use jinni_testbed::{Machine, Process, Signal, wait_for};
 
 use crate::{
     job::{Attempt, HeldJob, assert_computes_on},
@@ -123,7 +123,7 @@ fn a_host_keeps_its_id_across_restarts_and_shares_it_with_nobody() {
     let id_of_b = |slots: u32| {
         let server = b.serve(&["up", "--slots", &slots.to_string()]);
         // After a crash the old entry lingers, so the slots tell which run is listed.
-        let hosts = jinni_testbed::wait_for("this run of b to be listed", || {
+        let hosts = wait_for("this run of b to be listed", || {
             Some(office.desk.wait_for_hosts(&["a", "b", "c"])).filter(|all| all[1].slots == slots)
         });
         assert_ne!(hosts[1].id, hosts[2].id, "b and c joined with the same token");

@@ -1,8 +1,8 @@
 //! The layout that most tests start from.
 
-use std::time::Duration;
+use std::{net::Ipv4Addr, time::Duration};
 
-use jinni_testbed::{Addressing, Lan, Machine, Process, Segment, executable};
+use jinni_testbed::{Addressing, Lan, Machine, Process, Segment, Signal, executable};
 
 /// One segment, on which machine `a` has created a grid and `desk` has joined it to submit work.
 pub struct Office {
@@ -80,7 +80,7 @@ pub fn compute(machine: &Machine) -> Process {
 /// Stops a serving process as a service manager does.
 #[track_caller]
 pub fn stop(server: &Process) {
-    server.signal(jinni_testbed::Signal::TERM);
+    server.signal(Signal::TERM);
     server.succeed();
 }
 
@@ -90,7 +90,7 @@ pub fn probe(machine: &Machine, args: &[&str]) -> Process {
 }
 
 /// Whether `from` can open a TCP connection to the address.
-pub fn connects(from: &Machine, address: std::net::Ipv4Addr, port: u16) -> bool {
+pub fn connects(from: &Machine, address: Ipv4Addr, port: u16) -> bool {
     let script = format!(": <>/dev/tcp/{address}/{port}");
     from.start("timeout", &["1", "bash", "-c", &script]).wait().status.success()
 }

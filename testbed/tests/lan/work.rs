@@ -6,7 +6,7 @@ use jinni_testbed::Signal;
 
 use crate::{
     job::{HeldJob, assert_computes_on},
-    office::{Office, assert_can_take_under, assert_mentions, compute, probe, stop, up},
+    office::{Office, assert_can_take_under, assert_mentions, compute, probe, up},
 };
 
 const NOTICE: Duration = Duration::from_secs(3);
@@ -130,10 +130,11 @@ fn pi_has_the_same_digits_on_any_number_of_hosts_and_tasks() {
     assert!(digits.starts_with("3.1415926535"), "{digits}");
     assert_eq!(pi("7"), digits);
 
-    let others = ["b", "c"].map(|name| up(&office.member(name)));
+    for name in ["b", "c"] {
+        up(&office.member(name));
+    }
     office.desk.wait_for_hosts(&["a", "b", "c"]);
     for tasks in ["1", "3", "64", "1001"] {
         assert_eq!(pi(tasks), digits, "with {tasks} tasks");
     }
-    others.iter().for_each(stop);
 }
