@@ -39,6 +39,8 @@ mod join;
 mod lease;
 pub mod limits;
 mod registrar;
+#[cfg(test)]
+mod samples;
 mod service;
 mod template;
 mod watch;

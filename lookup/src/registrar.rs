@@ -99,6 +99,11 @@ impl Registrar {
         Self(connection)
     }
 
+    /// The connection that it uses.
+    pub fn connection(&self) -> &Connection {
+        &self.0
+    }
+
     pub(crate) fn client(&self) -> LookupClient<Connection> {
         LookupClient::new(self.0.clone())
     }

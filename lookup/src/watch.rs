@@ -52,8 +52,10 @@ pub enum Change {
     Changed(Item),
     /// It is still registered, but no longer matches.
     Unmatched(ServiceId),
-    /// Its lease ended.
+    /// Its lease was cancelled.
     Left(ServiceId),
+    /// Its lease ran out, so it may have failed.
+    Expired(ServiceId),
 }
 
 /// A watch's events, and what only discovery asks for.
@@ -139,6 +141,7 @@ fn read_change(change: v1::ItemChange) -> Result<Change, LookupError> {
         Transition::Changed(item) => Change::Changed(decode_item(item)?),
         Transition::Unmatched(bytes) => Change::Unmatched(id(&bytes)?),
         Transition::Left(bytes) => Change::Left(id(&bytes)?),
+        Transition::Expired(bytes) => Change::Expired(id(&bytes)?),
     })
 }
 

@@ -2,6 +2,8 @@
 
 mod backlog;
 mod feeds;
+#[cfg(test)]
+mod tests;
 mod tracker;
 
 use std::{

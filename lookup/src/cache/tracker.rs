@@ -58,7 +58,7 @@ impl Tracker {
                 for change in changes {
                     match change {
                         Change::Added(item) | Change::Changed(item) => self.hold(lookup, item),
-                        Change::Unmatched(id) | Change::Left(id) => {
+                        Change::Unmatched(id) | Change::Left(id) | Change::Expired(id) => {
                             self.release(lookup, id, Cause::Dropped, now);
                         }
                     }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use futures::{StreamExt, future::OptionFuture, stream::BoxStream};
+use futures::{StreamExt, future::OptionFuture, stream, stream::BoxStream};
 use jinni_net::{Alarm, Connection, Dialer, Home, Sighting};
 use jinni_proto::{GridId, NodeId};
 use tokio::{
@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     DiscoveryOptions, Link, NoLookup, View,
     diagnosis::Failure,
-    listing::{Listing, ListingWatch},
+    listing::{ListingWatch, Report},
     multicast::Multicast,
     roster::{Roster, Target},
 };
@@ -26,6 +26,7 @@ use crate::{
 };
 
 const LISTING_TIMEOUT: Duration = Duration::from_secs(5);
+const PROBE_TIMEOUT: Duration = Duration::from_millis(750);
 const MAX_SUSPECTS_QUEUED: usize = 64;
 
 type Reached = (Connection, ListingWatch);
@@ -36,7 +37,9 @@ struct Driver {
     multicast: Option<Multicast>,
     dials: JoinSet<(Target, Result<Reached, Failure>)>,
     links: BTreeMap<NodeId, Link>,
-    listings: StreamMap<NodeId, BoxStream<'static, Result<Listing, LookupError>>>,
+    listings: StreamMap<NodeId, BoxStream<'static, Result<Report, LookupError>>>,
+    /// Each yields its link if the lookup does not answer.
+    probes: StreamMap<NodeId, BoxStream<'static, Link>>,
     suspects: mpsc::Sender<Link>,
     view: watch::Sender<View>,
     diagnosis: watch::Sender<NoLookup>,
@@ -71,6 +74,7 @@ pub(super) fn spawn(
         dials: JoinSet::new(),
         links: BTreeMap::new(),
         listings: StreamMap::new(),
+        probes: StreamMap::new(),
         suspects,
         view: watch::Sender::default(),
         diagnosis: watch::Sender::new(diagnosis),
@@ -100,10 +104,15 @@ impl Driver {
                     Ok(reached) => self.on_reached(&target, reached),
                     Err(failure) => self.on_failed(&target, failure),
                 },
-                Some((lookup, listing)) = self.listings.next() => match listing {
-                    Ok(listing) => self.roster.on_listing(lookup, listing, Instant::now()),
-                    Err(error) => self.on_lost(lookup, &error),
+                Some((lookup, report)) = self.listings.next() => match report {
+                    Ok(report) => self.on_report(lookup, report),
+                    Err(error) => self.on_lost(lookup, &error.to_string()),
                 },
+                Some((lookup, silent)) = self.probes.next() => {
+                    if self.is_current(&silent) {
+                        self.on_lost(lookup, "its lease ran out, and it does not answer");
+                    }
+                }
                 Some(link) = suspected.recv() => self.on_suspect(&link),
                 Some(sighting) = sighting => self.on_sighting(sighting),
             }
@@ -147,7 +156,7 @@ impl Driver {
                 true => tracing::info!("reached {link}"),
                 false => tracing::debug!("reached {link}"),
             }
-            self.listings.insert(link.lookup, watch.changes().boxed());
+            self.listings.insert(link.lookup, watch.reports().boxed());
             self.links.insert(link.lookup, link);
         }
     }
@@ -161,7 +170,18 @@ impl Driver {
         });
     }
 
-    fn on_lost(&mut self, lookup: NodeId, error: &LookupError) {
+    /// A dead lookup goes on vouching for all that it held, itself included, until it is seen to be
+    /// lost. The connection's pings would take two leases to show that.
+    fn on_report(&mut self, lookup: NodeId, Report { listing, expired }: Report) {
+        self.roster.on_listing(lookup, listing, Instant::now());
+        for link in expired.iter().filter_map(|id| self.links.get(id)).cloned() {
+            if !self.probes.contains_key(&link.lookup) {
+                self.probes.insert(link.lookup, stream::iter([link]).filter_map(if_silent).boxed());
+            }
+        }
+    }
+
+    fn on_lost(&mut self, lookup: NodeId, error: &str) {
         self.roster.on_lost(lookup, Instant::now());
         self.listings.remove(&lookup);
         match self.links.remove(&lookup) {
@@ -172,10 +192,14 @@ impl Driver {
     }
 
     fn on_suspect(&mut self, link: &Link) {
-        if self.links.get(&link.lookup) == Some(link) {
+        if self.is_current(link) {
             tracing::debug!("{link} is not answering; dialling it again");
             self.roster.on_suspect(link.lookup, Instant::now());
         }
+    }
+
+    fn is_current(&self, link: &Link) -> bool {
+        self.links.get(&link.lookup) == Some(link)
     }
 
     fn on_sighting(&mut self, sighting: Sighting) {
@@ -191,6 +215,10 @@ fn publish<T: PartialEq>(channel: &watch::Sender<T>, value: T) {
     if *channel.borrow() != value {
         channel.send_replace(value);
     }
+}
+
+async fn if_silent(link: Link) -> Option<Link> {
+    (!link.registrar.connection().answers(PROBE_TIMEOUT).await).then_some(link)
 }
 
 async fn reach(dialer: &Dialer, target: &Target, addresses: &[String]) -> Result<Reached, Failure> {

@@ -1,7 +1,7 @@
 //! What one lookup says about the others.
 
 use futures::{Stream, stream};
-use jinni_proto::service::LOOKUP;
+use jinni_proto::{NodeId, service::LOOKUP};
 
 use crate::{
     Change, Item, LookupError, Registrar, Template, Watch, WatchEvent,
@@ -14,6 +14,12 @@ pub(super) struct Listing {
     pub registered: Directory,
     /// The lookups that its process is registered with.
     pub referred: Directory,
+}
+
+pub(super) struct Report {
+    pub listing: Listing,
+    /// The lookups whose leases have just run out.
+    pub expired: Vec<NodeId>,
 }
 
 /// Follows one lookup's listing. The end of this watch is how the loss of the lookup shows.
@@ -30,25 +36,26 @@ impl ListingWatch {
         loop {
             let heard = this.watch.hear().await?;
             let is_whole = matches!(heard, Heard::Event(WatchEvent::Snapshot { .. }));
-            this.listing.apply(heard);
+            this.listing.apply(heard, &mut Vec::new());
             if is_whole {
                 return Ok(this);
             }
         }
     }
 
-    /// The listing each time that it changes, which it does not when only attributes do.
-    pub fn changes(self) -> impl Stream<Item = Result<Listing, LookupError>> {
+    /// Reports each time that the listing changes, which it does not when only attributes do.
+    pub fn reports(self) -> impl Stream<Item = Result<Report, LookupError>> {
         stream::try_unfold(self, |mut this| async {
-            while !this.listing.apply(this.watch.hear().await?) {}
-            Ok(Some((this.listing.clone(), this)))
+            let mut expired = Vec::new();
+            while !this.listing.apply(this.watch.hear().await?, &mut expired) {}
+            Ok(Some((Report { listing: this.listing.clone(), expired }, this)))
         })
     }
 }
 
 impl Listing {
     /// Returns whether anything may have changed.
-    fn apply(&mut self, heard: Heard) -> bool {
+    fn apply(&mut self, heard: Heard, expired: &mut Vec<NodeId>) -> bool {
         match heard {
             Heard::Referrals(referred) => self.referred = referred,
             Heard::Event(WatchEvent::Snapshot { items, .. }) => {
@@ -56,19 +63,22 @@ impl Listing {
                     items.into_iter().map(|it| (it.id.into(), it.addresses)).collect();
             }
             Heard::Event(WatchEvent::Changes(changes)) => {
-                return changes.into_iter().map(|it| self.change(it)).fold(false, |a, b| a | b);
+                return changes.into_iter().fold(false, |any, it| self.change(it, expired) | any);
             }
         }
         true
     }
 
-    fn change(&mut self, change: Change) -> bool {
+    fn change(&mut self, change: Change, expired: &mut Vec<NodeId>) -> bool {
+        if let Change::Expired(id) = change {
+            expired.push(id.into());
+        }
         match change {
             Change::Added(Item { id, addresses, .. })
             | Change::Changed(Item { id, addresses, .. }) => {
                 self.registered.insert(id.into(), addresses.clone()) != Some(addresses)
             }
-            Change::Unmatched(id) | Change::Left(id) => {
+            Change::Unmatched(id) | Change::Left(id) | Change::Expired(id) => {
                 self.registered.remove(&id.into()).is_some()
             }
         }

@@ -7,6 +7,8 @@ mod listing;
 mod multicast;
 mod retry;
 mod roster;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::{BTreeMap, BTreeSet},

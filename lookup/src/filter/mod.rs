@@ -3,17 +3,21 @@
 mod evaluate;
 mod explain;
 mod scan;
+#[cfg(test)]
+mod tests;
 mod vet;
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::{fmt, str::FromStr, sync::Arc, thread};
 
 use cel::{IdedExpr, parser::Parser};
 use jinni_proto::{Attributes, limits::FILTER_BYTES};
 
 use crate::item::excerpt;
 
-/// The parser takes tens of kilobytes of stack for each level in a debug build.
 const MAX_NESTING: u16 = 12;
+/// In a debug build the parser takes about 200 KiB for each level of nesting, which the caller's
+/// stack may not have. Pages that are not used cost nothing.
+const PARSER_STACK_BYTES: usize = 16 << 20;
 
 /// A condition on attributes, such as `cores >= 8 && os == 'linux'`. It is cheap to clone.
 ///
@@ -47,7 +51,7 @@ impl Filter {
         if text.trim().is_empty() {
             return Ok(Self::default());
         }
-        match compile(text) {
+        match compile_on_own_stack(text) {
             Ok(condition) => Ok(Self(Some(Arc::new(Compiled { source: text.into(), condition })))),
             Err(Fault { at, problem }) => Err(FilterError {
                 filter: excerpt(text).replace(char::is_control, " "),
@@ -74,6 +78,16 @@ impl Filter {
     }
 }
 
+fn compile_on_own_stack(text: &str) -> Result<IdedExpr, Fault> {
+    let fault =
+        |cause: &dyn fmt::Display| Fault { at: None, problem: format!("cannot parse it: {cause}") };
+    thread::scope(|scope| {
+        let parser = thread::Builder::new().stack_size(PARSER_STACK_BYTES);
+        let parser = parser.spawn_scoped(scope, || compile(text)).map_err(|it| fault(&it))?;
+        parser.join().map_err(|_| fault(&"the parser failed"))?
+    })
+}
+
 fn compile(text: &str) -> Result<IdedExpr, Fault> {
     if text.len() > FILTER_BYTES {
         let problem = format!("it has {} bytes, and the limit is {FILTER_BYTES}", text.len());
@@ -86,7 +100,10 @@ fn compile(text: &str) -> Result<IdedExpr, Fault> {
         syntax_fault(text, first.map_or((0, 0), |it| it.pos), first.map_or("", |it| &it.msg))
     })?;
     vet::vet(&mut condition).map_err(|(node, problem)| Fault {
-        at: places.offset_for(node).map(|(start, _)| start as usize),
+        at: places
+            .offset_for(node)
+            .and_then(|(start, _)| text.get(..start as usize))
+            .map(|before| before.chars().count()),
         problem,
     })?;
     Ok(condition)

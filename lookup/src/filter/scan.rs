@@ -92,7 +92,9 @@ fn advice(token: &str) -> Option<&'static str> {
         }
         "{" | "}" => "filters have no maps; for a choice of values write os in ['linux', 'macos']",
         "//" => "filters have no comments",
-        _ if !token.is_ascii() => "only text in straight quotes may have such a character",
+        _ if token.starts_with(|it: char| !it.is_ascii()) => {
+            "only text in straight quotes may have such a character"
+        }
         _ => return None,
     })
 }

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     PAGE_BYTES,
-    registry::{Record, Refusal, Registry, Transition},
+    registry::{After, Record, Refusal, Registry, Transition},
 };
 use crate::{LeaseId, Template};
 
@@ -124,8 +124,8 @@ impl Follower {
                 News::Snapshot(records) => records.len(),
                 News::Changes(changes) => changes.iter().fold(count, |n, it| match it.transition {
                     Some(Wire::Added(_)) => n + 1,
-                    Some(Wire::Unmatched(_) | Wire::Left(_)) => n - 1,
-                    _ => n,
+                    Some(Wire::Changed(_)) => n,
+                    _ => n - 1,
                 }),
             };
         }
@@ -141,12 +141,13 @@ impl Drop for Follower {
 fn seen_through(template: &Template, transition: Transition) -> Option<v1::ItemChange> {
     let matched = transition.before.filter(|record| template.matches(&record.item));
     let transition = match (matched, transition.after) {
-        (matched, Some(after)) if template.matches(&after.item) => match matched {
+        (matched, After::Listed(after)) if template.matches(&after.item) => match matched {
             Some(_) => Wire::Changed(after.encoded.clone()),
             None => Wire::Added(after.encoded.clone()),
         },
-        (Some(before), Some(_)) => Wire::Unmatched(before.item.id.to_wire()),
-        (Some(before), None) => Wire::Left(before.item.id.to_wire()),
+        (Some(before), After::Listed(_)) => Wire::Unmatched(before.item.id.to_wire()),
+        (Some(before), After::Cancelled) => Wire::Left(before.item.id.to_wire()),
+        (Some(before), After::Expired) => Wire::Expired(before.item.id.to_wire()),
         (None, _) => return None,
     };
     Some(v1::ItemChange { transition: Some(transition) })

@@ -3,6 +3,8 @@
 mod feed;
 mod follower;
 mod registry;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::BTreeMap,

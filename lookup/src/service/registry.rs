@@ -23,7 +23,15 @@ pub(super) struct Record {
 #[derive(Clone)]
 pub(super) struct Transition {
     pub before: Option<Arc<Record>>,
-    pub after: Option<Arc<Record>>,
+    pub after: After,
+}
+
+/// What became of an item.
+#[derive(Clone)]
+pub(super) enum After {
+    Listed(Arc<Record>),
+    Cancelled,
+    Expired,
 }
 
 /// Why the registry did nothing.
@@ -105,13 +113,16 @@ impl Journal {
         if fits { Ok(()) } else { Err(Refusal::Full("services")) }
     }
 
-    fn record(&mut self, before: Option<Arc<Record>>, after: Option<Arc<Record>>) {
-        if before.as_ref().map(|it| &it.encoded) == after.as_ref().map(|it| &it.encoded) {
-            return;
+    fn record(&mut self, before: Option<Arc<Record>>, after: After) {
+        if let After::Listed(record) = &after {
+            if before.as_ref().is_some_and(|before| before.encoded == record.encoded) {
+                return;
+            }
+            (self.items, self.bytes) = (self.items + 1, self.bytes + record.encoded.len());
         }
-        let bytes = |record: &Option<Arc<Record>>| record.as_ref().map_or(0, |it| it.encoded.len());
-        self.bytes = self.bytes + bytes(&after) - bytes(&before);
-        self.items = self.items + usize::from(after.is_some()) - usize::from(before.is_some());
+        if let Some(record) = &before {
+            (self.items, self.bytes) = (self.items - 1, self.bytes - record.encoded.len());
+        }
         // It fails only when nobody is watching.
         let _ = self.transitions.send(Transition { before, after });
     }
@@ -135,7 +146,7 @@ impl Registry {
         let (id, record) = (item.id, Record::new(item));
         let mut journal = self.journal.lock();
         if let Some((_, dead)) = self.items.remove_if(&id, |_, it| !it.terms.is_live(now)) {
-            journal.record(Some(dead.value), None);
+            journal.record(Some(dead.value), After::Expired);
         }
         let (before, terms) = self.items.get(&id).map(|it| (it.value.clone(), it.terms)).unzip();
         let owner = match terms {
@@ -151,7 +162,7 @@ impl Registry {
         journal.check_room(before.as_ref(), &record)?;
         let terms = Terms::new(owner, now + duration);
         self.items.insert(id, Leased { value: record.clone(), terms });
-        journal.record(before, Some(record));
+        journal.record(before, After::Listed(record));
         Ok(LeaseId { key: id, serial: terms.serial })
     }
 
@@ -172,7 +183,8 @@ impl Registry {
             item.stamp = item.stamp.revised();
             let record = Record::new(item);
             journal.check_room(Some(&held.value), &record)?;
-            journal.record(Some(std::mem::replace(&mut held.value, record.clone())), Some(record));
+            let before = std::mem::replace(&mut held.value, record.clone());
+            journal.record(Some(before), After::Listed(record));
         }
         Ok(held.value.item.stamp)
     }
@@ -196,7 +208,7 @@ impl Registry {
         let mut journal = self.journal.lock();
         self.renew(caller, lease, Duration::ZERO, now)?;
         match self.items.remove(&lease.key) {
-            Some((_, ended)) => journal.record(Some(ended.value), None),
+            Some((_, ended)) => journal.record(Some(ended.value), After::Cancelled),
             None => self.close_watch(lease),
         }
         Ok(())
@@ -255,7 +267,7 @@ impl Registry {
     ) -> Option<Instant> {
         sweep_table(&self.items, now, |record, is_live| match is_live {
             true => keep(record),
-            false => journal.record(Some(record.clone()), None),
+            false => journal.record(Some(record.clone()), After::Expired),
         })
     }
 }
