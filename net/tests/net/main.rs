@@ -1,0 +1,4 @@
+//! The crate through its public API: real servers on loopback, and real state folders.
+
+mod home;
+mod serving;
