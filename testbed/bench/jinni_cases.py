@@ -20,7 +20,6 @@ import harness
 import methods
 from harness import Figure
 
-PORT = 4160
 IDLE_S = 20.0
 
 
@@ -37,13 +36,21 @@ def figures(json_lines: str) -> Iterator[Figure]:
         yield line["case"], line["value"], line["unit"]
 
 
+def create_grid(program: str, command: str) -> int:
+    """Returns the serving process's id once it has stored the grid's credential."""
+    log = Path("first-node.log")
+    with log.open("w") as sink:
+        server = subprocess.Popen([program, command, "--new"], stderr=sink)
+    methods.wait_until(lambda: "serving" in log.read_text())
+    return server.pid
+
+
 def start() -> dict[int, str]:
     """Returns the role of each process, by its id."""
-    roles = {subprocess.Popen(["jinni", "lookup", "--new"]).pid: "lookup"}
-    methods.wait_until(lambda: methods.listening(PORT))
+    roles = {create_grid("jinni", "lookup"): "lookup"}
     others = [["broker"], *[["compute", "--slots", "1"]] * methods.SLOTS]
-    for port, args in enumerate(others, start=PORT + 1):
-        roles[subprocess.Popen(["jinni", *args, "--port", str(port)]).pid] = args[0]
+    for args in others:
+        roles[subprocess.Popen(["jinni", *args, "--port", "0"]).pid] = args[0]
     methods.wait_until(lambda: len(hosts()) == methods.SLOTS)
     return roles
 
@@ -63,7 +70,7 @@ def up_to_listed() -> Iterator[Figure]:
     subprocess.run(["jinni", "join", jinni("invite").strip()], env=newcomer, check=True)
 
     def come_up() -> None:
-        subprocess.Popen(["jinni", "up", "--name", "newcomer", "--port", "4170"], env=newcomer)
+        subprocess.Popen(["jinni", "up", "--name", "newcomer", "--port", "0"], env=newcomer)
         methods.wait_until(lambda: "newcomer" in hosts(), step_s=0)
 
     yield "up_to_listed", methods.timed(come_up), "s"
@@ -72,11 +79,11 @@ def up_to_listed() -> Iterator[Figure]:
 def idle() -> Iterator[Figure]:
     # PSS divides each page among those that map it, so the executable must be this one's alone.
     own_copy = shutil.copy(shutil.which("jinni") or "jinni", Path.cwd())
-    server = subprocess.Popen([own_copy, "up", "--new"])
-    methods.wait_until(lambda: methods.listening(PORT) and bool(hosts()))
+    pid = create_grid(str(own_copy), "up")
+    methods.wait_until(lambda: bool(hosts()))
     time.sleep(methods.SETTLE_S)
     # The process's CPU clock, as clock_getcpuclockid(3) names it: /proc counts only whole ticks.
-    clock = ~server.pid << 3 | 2
+    clock = ~pid << 3 | 2
     before = time.clock_gettime(clock)
     time.sleep(IDLE_S)
     yield "idle_cpu", 100 * (time.clock_gettime(clock) - before) / IDLE_S, "%"

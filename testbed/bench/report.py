@@ -1,6 +1,6 @@
 """Sets Jinni's figures beside the best peer's and the targets, as Markdown."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 NAMES = {"jinni": "Jinni", "ray": "Ray", "dask": "Dask", "hyperqueue": "HyperQueue", "etcd": "etcd"}
 SCHEDULERS = ("ray", "dask", "hyperqueue")
@@ -77,7 +77,7 @@ def speed_row(measure: Measure, results: list[Result]) -> list[str]:
         target = f"{measure.times:g}x"
         met = verdict(ratio >= measure.times) if ratio else ""
     elif measure.limit and ours:
-        target = f"at most {measure.limit:g} {ours.unit}"
+        target = f"at most {replace(ours, value=measure.limit)}"
         met = verdict(ours.value <= measure.limit)
     return [
         measure.title,
