@@ -49,7 +49,7 @@ pub struct StoreService {
 enum Route {
     /// `None` if nothing here has or wants the blob.
     Here(Option<(Pin, Kind)>),
-    Onward(StoreClient<Connection>, BlobRequest),
+    Onward(Box<StoreClient<Connection>>, BlobRequest),
 }
 
 impl StoreService {
@@ -70,7 +70,7 @@ impl StoreService {
                 let dialled = relay.dialer.dial(&(relay.addresses)(host), Some(host)).await;
                 let connection = dialled.map_err(|cause| Status::unavailable(cause.to_string()))?;
                 let request = BlobRequest { user: user.to_wire(), ..request };
-                Ok(Route::Onward(StoreClient::new(connection), request))
+                Ok(Route::Onward(StoreClient::new(connection).into(), request))
             }
             _ => Err(Status::not_found("this node is not that host, and does not relay to it")),
         }
