@@ -1,5 +1,7 @@
 //! What one lookup says about the others.
 
+use std::collections::BTreeSet;
+
 use futures::{Stream, stream};
 use jinni_proto::{NodeId, service::LOOKUP};
 
@@ -54,6 +56,17 @@ impl ListingWatch {
 }
 
 impl Listing {
+    pub fn addresses_of(&self, id: NodeId) -> impl Iterator<Item = &String> {
+        self.registered.get(&id).into_iter().chain(self.referred.get(&id)).flatten()
+    }
+
+    /// The lookups about which the two say different things.
+    pub fn differences(&self, other: &Self) -> BTreeSet<NodeId> {
+        let all =
+            [self, other].into_iter().flat_map(|it| it.registered.keys().chain(it.referred.keys()));
+        all.copied().filter(|id| !self.addresses_of(*id).eq(other.addresses_of(*id))).collect()
+    }
+
     /// Returns whether anything may have changed.
     fn apply(&mut self, heard: Heard, expired: &mut Vec<NodeId>) -> bool {
         match heard {

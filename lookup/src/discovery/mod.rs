@@ -3,6 +3,7 @@
 mod choice;
 mod diagnosis;
 mod driver;
+mod known;
 mod listing;
 mod multicast;
 mod retry;

@@ -59,6 +59,11 @@ impl Retry {
         self.has_ended_once = true;
     }
 
+    /// When the latest dial began, if any is in flight.
+    pub fn in_flight_since(&self) -> Option<Instant> {
+        self.last.filter(|_| self.in_flight > 0)
+    }
+
     /// Whether no dial has succeeded or failed yet.
     pub fn is_untried(&self) -> bool {
         !self.has_ended_once

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use super::{
     choice::{Candidate, Choice},
+    known::{Known, distinct},
     listing::Listing,
     retry::Retry,
 };
@@ -24,6 +25,10 @@ const FORGET_AFTER: Duration = Duration::from_secs(3600);
 const MAX_LOOKUPS: usize = 1024;
 /// How long a seed's first dial has to itself, before its lookup is dialled by id as well.
 const HEAD_START: Duration = Duration::from_millis(50);
+/// When a whole grid starts at once, handshakes with everyone would starve the renewals. A dial that
+/// outlasts its turn may be to a dead address, and stops counting.
+const DIALS_AT_ONCE: usize = 6;
+const DIAL_TURN: Duration = Duration::from_millis(400);
 /// How long after the latest progress a first dial still counts as likely to succeed. A seed may
 /// well be stale, whereas a listed lookup was alive a moment ago.
 const SEED_PATIENCE: Duration = Duration::from_millis(100);
@@ -41,7 +46,7 @@ pub(super) enum Target {
 pub(super) struct Roster {
     own: NodeId,
     seeds: BTreeMap<String, Seed>,
-    lookups: BTreeMap<NodeId, Lookup>,
+    lookups: BTreeMap<NodeId, Known>,
     choice: Choice,
     /// When a lookup was last reached for the first time.
     progressed_at: Option<Instant>,
@@ -52,34 +57,6 @@ struct Seed {
     /// Who last answered there. While that lookup is connected, the seed rests.
     lookup: Option<NodeId>,
     retry: Retry,
-}
-
-struct Lookup {
-    announced: Vec<String>,
-    /// What other lookups say, or last said.
-    listed: Vec<String>,
-    is_listed: bool,
-    answered: Option<String>,
-    /// What it holds, while it is connected.
-    listing: Option<Listing>,
-    is_suspect: bool,
-    retry: Retry,
-}
-
-impl Lookup {
-    fn is_healthy(&self) -> bool {
-        self.listing.is_some() && !self.is_suspect
-    }
-
-    fn addresses(&self) -> impl Iterator<Item = &String> {
-        self.answered.iter().chain(&self.listed).chain(&self.announced)
-    }
-
-    /// Only what is first-hand, so that a stale address cannot circulate for ever.
-    fn confirmed_addresses(&self, id: NodeId) -> Vec<String> {
-        let its_own = self.listing.iter().filter_map(|it| it.registered.get(&id)).flatten();
-        distinct(self.answered.iter().chain(its_own), ADDRESSES)
-    }
 }
 
 impl Roster {
@@ -123,11 +100,10 @@ impl Roster {
             return false;
         };
         lookup.is_suspect = false;
-        lookup.listing = Some(Listing::default());
         if lookup.answered.replace(address.to_owned()).is_none() {
             self.progressed_at = Some(now);
         }
-        self.on_listing(id, listing, now);
+        self.replace_listing(id, Some(listing), now);
         true
     }
 
@@ -143,9 +119,8 @@ impl Roster {
     }
 
     pub fn on_listing(&mut self, id: NodeId, listing: Listing, now: Instant) {
-        if let Some(current) = self.lookups.get_mut(&id).and_then(|it| it.listing.as_mut()) {
-            *current = listing;
-            self.read_listings(now);
+        if self.lookups.get(&id).is_some_and(|lookup| lookup.listing.is_some()) {
+            self.replace_listing(id, Some(listing), now);
         }
     }
 
@@ -159,9 +134,9 @@ impl Roster {
 
     pub fn on_lost(&mut self, id: NodeId, now: Instant) {
         if let Some(lookup) = self.lookups.get_mut(&id) {
-            (lookup.listing, lookup.is_suspect) = (None, false);
+            lookup.is_suspect = false;
             self.redial(id, now);
-            self.read_listings(now);
+            self.replace_listing(id, None, now);
         }
     }
 
@@ -170,17 +145,22 @@ impl Roster {
         let explicit = self.seeds.values().filter(|seed| seed.is_explicit);
         let required: Vec<_> = explicit.filter_map(|seed| seed.lookup).chain([self.own]).collect();
         let candidates = self.lookups.iter().filter_map(|(&id, lookup)| {
-            let (lists, is_suspect) = (&lookup.listing.as_ref()?.registered, lookup.is_suspect);
-            Some(Candidate { id, lists, is_required: required.contains(&id), is_suspect })
+            let (listing, is_suspect) = (lookup.listing.as_ref()?, lookup.is_suspect);
+            Some(Candidate { id, listing, is_required: required.contains(&id), is_suspect })
         });
         self.choice.revise(candidates, now);
 
-        let due: Vec<_> = self.schedule().filter(|(_, at)| *at <= now).collect();
+        let due: Vec<_> = self.schedule(now).filter(|(_, at)| *at <= now).collect();
         let dial = |(target, _)| {
+            let is_paced =
+                matches!(&target, Target::Lookup(id) if self.lookups.get(id)?.is_paced());
+            if is_paced && self.next_turn(now) > now {
+                return None;
+            }
             self.retry(&target)?.on_dial(now);
             let addresses = match &target {
                 Target::Seed(address) => vec![address.clone()],
-                Target::Lookup(id) => distinct(self.lookups.get(id)?.addresses(), 2 * ADDRESSES),
+                Target::Lookup(id) => self.lookups.get(id)?.addresses_to_dial(*id == self.own),
             };
             Some((target, addresses))
         };
@@ -188,7 +168,7 @@ impl Roster {
     }
 
     pub fn next_deadline(&self, now: Instant) -> Option<Instant> {
-        let dials = self.schedule().map(|(_, at)| at);
+        let dials = self.schedule(now).map(|(_, at)| at);
         dials.chain(self.choice.next_deadline()).chain(self.exploring_until(now)).min()
     }
 
@@ -232,7 +212,7 @@ impl Roster {
         distinct(explicit.chain(own.iter().flatten()).chain(others), usize::MAX)
     }
 
-    fn connected(&self) -> impl Iterator<Item = (NodeId, &Lookup)> {
+    fn connected(&self) -> impl Iterator<Item = (NodeId, &Known)> {
         self.lookups.iter().filter(|(_, it)| it.listing.is_some()).map(|(id, it)| (*id, it))
     }
 
@@ -242,40 +222,37 @@ impl Roster {
         addresses: &[String],
         limit: usize,
         now: Instant,
-    ) -> Option<&mut Lookup> {
+    ) -> Option<&mut Known> {
         if !self.lookups.contains_key(&id) && self.lookups.len() < limit {
             let mut seeds = addresses.iter().filter_map(|address| self.seeds.get(address));
             let is_being_dialled = seeds.any(|seed| seed.retry.is_untried());
             let retry = Retry::new(if is_being_dialled { now + HEAD_START } else { now });
-            let (announced, listed, is_listed, answered, listing, is_suspect) = Default::default();
-            let new = Lookup { announced, listed, is_listed, answered, listing, is_suspect, retry };
-            self.lookups.insert(id, new);
+            self.lookups.insert(id, Known::new(retry));
         }
         self.lookups.get_mut(&id)
     }
 
-    fn read_listings(&mut self, now: Instant) {
-        let mut mentions = BTreeMap::<NodeId, BTreeSet<&String>>::new();
-        for listing in self.lookups.values().filter_map(|lookup| lookup.listing.as_ref()) {
-            for (id, addresses) in listing.registered.iter().chain(&listing.referred) {
-                mentions.entry(*id).or_default().extend(addresses);
-            }
+    /// Only the lookups that the two listings disagree on are looked at again.
+    fn replace_listing(&mut self, id: NodeId, listing: Option<Listing>, now: Instant) {
+        let Some(lookup) = self.lookups.get_mut(&id) else { return };
+        let before = std::mem::replace(&mut lookup.listing, listing).unwrap_or_default();
+        for id in before.differences(lookup.listing.as_ref().unwrap_or(&Listing::default())) {
+            self.read_mentions(id, now);
         }
-        let owned = |(id, all): (_, BTreeSet<_>)| (id, distinct(all.into_iter(), 2 * ADDRESSES));
-        let mentions: Directory = mentions.into_iter().map(owned).collect();
-        for (id, lookup) in &mut self.lookups {
-            let was_listed = std::mem::replace(&mut lookup.is_listed, mentions.contains_key(id));
-            let is_news = |addresses: &Vec<String>| {
-                !was_listed || addresses.iter().any(|it| !lookup.listed.contains(it))
-            };
-            if mentions.get(id).is_some_and(is_news) && !lookup.retry.is_untried() {
+    }
+
+    fn read_mentions(&mut self, id: NodeId, now: Instant) {
+        let listings = self.lookups.values().filter_map(|lookup| lookup.listing.as_ref());
+        let addresses = distinct(listings.flat_map(|it| it.addresses_of(id)), 2 * ADDRESSES);
+        if addresses.is_empty() {
+            self.lookups.entry(id).and_modify(|lookup| lookup.is_listed = false);
+        } else if let Some(lookup) = self.admit(id, &addresses, MAX_LOOKUPS, now) {
+            let is_news =
+                !lookup.is_listed || addresses.iter().any(|it| !lookup.listed.contains(it));
+            if is_news && !lookup.retry.is_untried() {
                 lookup.retry.restart(now, true);
             }
-        }
-        for (id, addresses) in mentions {
-            if let Some(lookup) = self.admit(id, &addresses, MAX_LOOKUPS, now) {
-                (lookup.listed, lookup.is_listed) = (addresses, true);
-            }
+            (lookup.listed, lookup.is_listed) = (addresses, true);
         }
     }
 
@@ -293,23 +270,33 @@ impl Roster {
     }
 
     /// When each thing that is not connected should next be dialled.
-    fn schedule(&self) -> impl Iterator<Item = (Target, Instant)> {
+    fn schedule(&self, now: Instant) -> impl Iterator<Item = (Target, Instant)> {
         let cap = if self.is_alone() { URGENT_CAP } else { RELAXED_CAP };
-        let is_healthy = |id: NodeId| self.lookups.get(&id).is_some_and(Lookup::is_healthy);
+        let is_healthy = |id: NodeId| self.lookups.get(&id).is_some_and(Known::is_healthy);
         let seeds = self.seeds.iter().filter(move |(_, seed)| !seed.lookup.is_some_and(is_healthy));
         let seeds = seeds.filter_map(move |(address, seed)| {
             let due = seed.retry.due(if seed.is_explicit { URGENT_CAP } else { cap }, false)?;
             Some((Target::Seed(address.clone()), due))
         });
         let lookups = self.lookups.iter().filter(|(_, lookup)| !lookup.is_healthy());
+        let turn = self.next_turn(now);
         seeds.chain(lookups.filter_map(move |(id, lookup)| {
-            Some((Target::Lookup(*id), lookup.retry.due(cap, lookup.is_suspect)?))
+            let due = lookup.retry.due(cap, lookup.is_suspect)?;
+            Some((Target::Lookup(*id), if lookup.is_paced() { due.max(turn) } else { due }))
         }))
+    }
+
+    /// When another paced dial may start, unless one ends sooner.
+    fn next_turn(&self, now: Instant) -> Instant {
+        let paced = self.lookups.values().filter(|lookup| lookup.is_paced());
+        let began = paced.filter_map(|lookup| lookup.retry.in_flight_since());
+        let turns = began.map(|it| it + DIAL_TURN).filter(|ends| now < *ends);
+        turns.clone().min().filter(|_| turns.count() >= DIALS_AT_ONCE).unwrap_or(now)
     }
 
     fn exploring_until(&self, now: Instant) -> Option<Instant> {
         let progressed_at = self.progressed_at?;
-        let is_new = |it: &Lookup| it.answered.is_none() && it.retry.is_untried();
+        let is_new = |it: &Known| it.answered.is_none() && it.retry.is_untried();
         let is_in_reach =
             |address| self.connected().any(|(_, it)| it.addresses().any(|it| it == address));
         let wait = |patience| Some(progressed_at + patience).filter(|until| now < *until);
@@ -322,9 +309,4 @@ impl Roster {
                 })
             })
     }
-}
-
-fn distinct<'a>(addresses: impl Iterator<Item = &'a String>, limit: usize) -> Vec<String> {
-    let mut seen = BTreeSet::new();
-    addresses.filter(|address| seen.insert(*address)).take(limit).cloned().collect()
 }

@@ -109,6 +109,18 @@ fn exploring_waits_briefly_for_dead_hints_and_listed_lookups() {
     }
 }
 
+#[test]
+fn many_lookups_are_dialled_a_few_at_a_time_and_dead_ones_block_none() {
+    let now = Instant::now();
+    let mut roster = among(1, &[], now);
+    roster.on_listing(node(1), listing(1..=20), now);
+    assert_eq!(dials(&mut roster, now).len(), 6);
+    roster.on_reached(&Target::Lookup(node(2)), node(2), &address(2), listing([]), now);
+    assert_eq!(dials(&mut roster, now), [Target::Lookup(node(8))]);
+    let later = roster.next_deadline(now).unwrap();
+    assert_eq!(dials(&mut roster, later).len(), 6);
+}
+
 /// Rosters of nodes that each serve a lookup, with dials and registrations that take one tick.
 struct Simulation {
     rosters: Vec<Roster>,

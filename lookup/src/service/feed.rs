@@ -1,5 +1,6 @@
 //! The lookup's side of one watch stream.
 
+use bytes::Bytes;
 use futures::{Stream, StreamExt, stream};
 use jinni_proto::v1::{self, watch_frame::Frame};
 use tokio::sync::watch;
@@ -7,7 +8,7 @@ use tonic::Status;
 
 use super::{
     follower::{Follower, News},
-    item_pages,
+    pages,
 };
 
 struct Feed {
@@ -46,7 +47,8 @@ impl Feed {
         match self.follower.read().await {
             News::Snapshot(records) => {
                 let page = |(items, last)| v1::SnapshotPage { items, last, epoch: self.epoch };
-                item_pages(records).map(page).map(Frame::Snapshot).collect()
+                let items = records.iter().map(|record| record.encoded.clone());
+                pages(items, Bytes::len).map(page).map(Frame::Snapshot).collect()
             }
             News::Changes(changes) if changes.is_empty() => Vec::new(),
             News::Changes(changes) => {

@@ -14,40 +14,9 @@ use tokio_util::sync::CancellationToken;
 use super::{
     PAGE_BYTES,
     registry::{After, Record, Refusal, Registry, Transition},
+    selection::{Selection, Turn},
 };
 use crate::{LeaseId, Template};
-
-/// How long filters may run before other tasks on the thread get a turn.
-const TURN: Duration = Duration::from_millis(1);
-
-/// The records that match.
-pub(super) async fn select(template: &Template, records: Vec<Arc<Record>>) -> Vec<Arc<Record>> {
-    let mut turn = Turn::start(template);
-    let mut matching = Vec::new();
-    for record in records {
-        if template.matches(&record.item) {
-            matching.push(record);
-        }
-        turn.share().await;
-    }
-    matching
-}
-
-/// When the task last let others run. Without a filter, matching is too cheap to time.
-struct Turn(Option<std::time::Instant>);
-
-impl Turn {
-    fn start(template: &Template) -> Self {
-        Self((!template.filter.is_blank()).then(std::time::Instant::now))
-    }
-
-    async fn share(&mut self) {
-        if let Some(began) = self.0.as_mut().filter(|began| began.elapsed() > TURN) {
-            tokio::task::yield_now().await;
-            *began = std::time::Instant::now();
-        }
-    }
-}
 
 /// What a [`Follower`] learned.
 pub(super) enum News {
@@ -93,7 +62,7 @@ impl Follower {
         let Some(transitions) = &mut self.transitions else {
             let (records, transitions) = self.registry.snapshot(Instant::now());
             self.transitions = Some(transitions);
-            return News::Snapshot(select(&self.template, records).await);
+            return News::Snapshot(Selection::new(self.template.clone(), records).all().await);
         };
         let mut turn = Turn::start(&self.template);
         let (mut changes, mut bytes) = (Vec::new(), 0);

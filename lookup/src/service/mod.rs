@@ -3,6 +3,7 @@
 mod feed;
 mod follower;
 mod registry;
+mod selection;
 #[cfg(test)]
 mod tests;
 
@@ -31,8 +32,9 @@ use tokio::{
 use tonic::{Request, Response, Status, Streaming};
 
 use self::{
-    follower::{Follower, select},
-    registry::{Record, Refusal, Registry},
+    follower::Follower,
+    registry::{Refusal, Registry},
+    selection::Selection,
 };
 use crate::{
     Edit, Item, LeaseError, LeaseId, Template,
@@ -73,8 +75,9 @@ impl LookupService {
         LookupServer::new(self)
     }
 
-    async fn matching(&self, template: &Template) -> Vec<Arc<Record>> {
-        select(template, self.registry.items(template.id, Instant::now())).await
+    fn select(&self, template: Template) -> Selection {
+        let records = self.registry.items(template.id, Instant::now());
+        Selection::new(template, records)
     }
 }
 
@@ -143,11 +146,8 @@ impl Lookup for LookupService {
                 Follower::open(self.registry.clone(), caller, template.clone(), wait)?;
             let _ = timeout(wait, follower.until_there_are(request.min as usize)).await;
         }
-        let mut records = self.matching(&template).await;
-        let total = records.len() as u32;
-        records.truncate(request.max.unwrap_or(total) as usize);
-        let pages = item_pages(records).map(move |(items, _)| Ok(v1::QueryPage { items, total }));
-        Ok(Response::new(stream::iter(pages).boxed()))
+        let pages = self.select(template).pages(request.max.unwrap_or(u32::MAX));
+        Ok(Response::new(pages.map(Ok).boxed()))
     }
 
     async fn browse(&self, request: Request<v1::BrowseRequest>) -> Reply<Self::BrowseStream> {
@@ -157,7 +157,8 @@ impl Lookup for LookupService {
             return Err(Status::invalid_argument("say which facet to browse"));
         }
         let mut distinct = BTreeMap::new();
-        for record in self.matching(&Template::from_wire(request.template)?).await {
+        let mut selection = self.select(Template::from_wire(request.template)?);
+        while let Some(record) = selection.next().await {
             let values = facet_of(&record.item, facet, &request.attribute).into_iter();
             distinct.extend(values.map(Value::into_wire).map(|it| (it.encode_to_vec(), it)));
             tokio::task::consume_budget().await;
@@ -231,10 +232,6 @@ fn facet_of(item: &Item, facet: v1::BrowseFacet, attribute: &str) -> Vec<Value> 
         }
         _ => item.attributes.get(attribute).cloned().into_iter().collect(),
     }
-}
-
-fn item_pages(records: Vec<Arc<Record>>) -> impl Iterator<Item = (Vec<Bytes>, bool)> {
-    pages(records.into_iter().map(|record| record.encoded.clone()), Bytes::len)
 }
 
 /// Splits `entries` into one page or more, each with whether it is the last.
