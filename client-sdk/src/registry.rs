@@ -23,7 +23,7 @@ pub static TASKS: [&'static Registration];
     note = "put `#[jinni::task]` on `impl Task for {Self}`"
 )]
 pub trait Registered {
-    /// This type's entry in [`TASKS`].
+    /// This type's entry in `TASKS`.
     fn registration() -> &'static Registration;
 }
 
