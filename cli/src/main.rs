@@ -7,7 +7,10 @@ mod pi;
 mod serve;
 mod target;
 
-use std::{io, process::ExitCode};
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
 
 use clap::{Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
@@ -58,7 +61,7 @@ enum Command {
 
 #[jinni::main]
 fn main() -> ExitCode {
-    let Cli { command, verbose } = Cli::parse();
+    let Cli { command, verbose } = Cli::try_parse().unwrap_or_else(|error| refuse(&error));
     let is_server = matches!(
         command,
         Command::Up(_) | Command::Lookup(_) | Command::Broker(_) | Command::Compute(_)
@@ -73,10 +76,19 @@ fn main() -> ExitCode {
         // Whoever reads the output has had enough.
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("jinni: {error:#}");
+            let _ = writeln!(io::stderr(), "jinni: {error:#}");
             ExitCode::FAILURE
         }
     }
+}
+
+/// clap quotes what it cannot place, and a token must not be shown.
+fn refuse(error: &clap::Error) -> ! {
+    if error.to_string().contains(jinni_net::Token::PREFIX) {
+        let advice = "a token goes to `jinni join TOKEN`; other commands then need none\n";
+        clap::Error::raw(error.kind(), advice).exit();
+    }
+    error.exit()
 }
 
 fn run(command: Command) -> anyhow::Result<()> {

@@ -42,7 +42,12 @@ pub fn join(args: JoinArgs) -> anyhow::Result<()> {
     if text == "-" {
         text = read_token()?;
     }
-    let credential = Home::locate()?.join(text.parse()?)?;
+    let home = Home::locate()?;
+    let token = match text.trim().parse() {
+        Ok(grid) => home.founder_token(grid)?,
+        Err(_) => text.parse()?,
+    };
+    let credential = home.join(token)?;
     eprintln!(
         "Joined grid {}. Run `jinni up` if this machine should compute.",
         credential.grid().short()
@@ -52,8 +57,13 @@ pub fn join(args: JoinArgs) -> anyhow::Result<()> {
 }
 
 pub fn leave() -> anyhow::Result<()> {
-    if Home::locate()?.leave()? {
+    let home = Home::locate()?;
+    let grid = home.membership().ok().flatten().map(|token| token.credential.grid());
+    if home.leave()? {
         eprintln!("Left the grid. A `jinni up` that is running serves it until stopped.");
+        if let Some(grid) = grid.filter(|grid| home.founder_token(*grid).is_ok()) {
+            eprintln!("Only this machine can invite others to it. To return: jinni join {grid}");
+        }
     } else {
         eprintln!("This machine had joined no grid.");
     }

@@ -14,7 +14,7 @@ use jinni_proto::{Attributes, Value, check_attribute, names};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::target::PREINSTALLED;
+use crate::target::preinstalled;
 
 /// A lookup that has spoken in the last second ignores a query (RFC 6762, section 6). This is long
 /// enough for the answer to the next one, which is sent a second later.
@@ -86,6 +86,7 @@ pub async fn run(roles: Roles, args: ServeArgs) -> anyhow::Result<()> {
     let name = facts.get(names::NAME).cloned().context("this machine has no name; give --name")?;
     check_attribute(names::NAME, &name)?;
     allow_many_connections();
+    exit_on_panic();
     let interfaces = Interfaces::only(args.interfaces.clone())?;
     // Before any grid is created, so that a busy port leaves nothing behind.
     let listener = Listener::bind(args.port, &interfaces)?;
@@ -104,7 +105,7 @@ pub async fn run(roles: Roles, args: ServeArgs) -> anyhow::Result<()> {
     let defaults = ComputeOptions::for_machine(&facts, seat.folder.clone());
     let compute = roles.include(Roles::Compute).then(|| ComputeOptions {
         slots: args.slots.unwrap_or(defaults.slots),
-        preinstalled: PREINSTALLED.into(),
+        preinstalled: preinstalled(),
         ..defaults
     });
     let options = NodeOptions {
@@ -180,6 +181,15 @@ async fn membership(
     let grid = token.credential.grid().short();
     tracing::info!("created grid {grid}; `jinni invite` makes a token for other machines");
     Ok(token)
+}
+
+/// A node with one of its parts dead would stay listed and do nothing.
+fn exit_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |info| {
+        report(info);
+        std::process::exit(101);
+    }));
 }
 
 /// The usual soft limit of 1,024 descriptors is less than a large grid needs.

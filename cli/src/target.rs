@@ -2,8 +2,12 @@
 
 use jinni::{Grid, GridOptions};
 
-/// Hosts whose `jinni` has this label run its built-in tasks from their own executable.
-pub const PREINSTALLED: &str = concat!("jinni ", env!("CARGO_PKG_VERSION"));
+/// Names the code of the built-in tasks. A host whose `jinni` has the same runs them from its own
+/// executable, whatever its release or architecture.
+pub fn preinstalled() -> String {
+    let source = [jinni_pi::SOURCE, include_str!("bench.rs")].concat();
+    jinni_proto::BlobId::of(source.as_bytes()).to_string()
+}
 
 #[derive(clap::Args)]
 pub struct Selection {
@@ -32,7 +36,7 @@ impl Target {
         let mut options = GridOptions::default();
         options.local = self.local;
         options.lookups = lookups;
-        options.preinstalled = PREINSTALLED.into();
+        options.preinstalled = preinstalled();
         Ok(futures::executor::block_on(Grid::open(options))?.on(&filter)?)
     }
 }

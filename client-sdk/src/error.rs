@@ -25,7 +25,7 @@ pub enum Error {
     /// The program's `main` lacks its attribute.
     #[error(
         "this program cannot serve tasks: put #[jinni::main] on its `fn main`, in place of any \
-         #[tokio::main] (in a test, use Grid::local())"
+         #[tokio::main]"
     )]
     MissingMain,
     /// This machine's credential, or something else that the client needs here, is unusable.
@@ -40,6 +40,9 @@ pub enum Error {
     /// The embedded grid's one host cannot take the task. On a real grid, the task would wait.
     #[error("{0}\nthis is an embedded grid, so no other host will come")]
     NoHost(String),
+    /// A task printed, and this program's stdout is closed or full.
+    #[error("cannot print the tasks' output: {0}")]
+    Stdout(String),
     /// The client has stopped, after a bug in Jinni.
     #[error("the grid's client has stopped")]
     Stopped,

@@ -113,7 +113,7 @@ impl<I: Iterator<Item: Submit>> Map<I> {
     fn line_up(&mut self, answer: Answer) {
         let credit = &mut self.credit;
         credit.answered += 1;
-        let size = answer.value.as_ref().map_or(0, |value| value.len());
+        let size = answer.value_bytes();
         credit.result_bytes = size.max(credit.result_bytes - credit.result_bytes.div_ceil(16));
         let place = match self.order {
             Order::Input => answer.id as usize - credit.yielded,

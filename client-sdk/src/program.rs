@@ -42,9 +42,9 @@ impl Executable {
         self.chunks.get_or_init(compress).clone()
     }
 
-    pub fn program(&self, preinstalled: String) -> Program {
+    pub fn program(&self, preinstalled: String, test_harness: bool) -> Program {
         let build = Build { target: jinni_proto::target(), executable: Some(self.blob.to_wire()) };
-        Program { builds: vec![build], preinstalled, test_harness: false }
+        Program { builds: vec![build], preinstalled, test_harness }
     }
 }
 

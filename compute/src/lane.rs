@@ -3,12 +3,11 @@
 use std::{collections::VecDeque, path::PathBuf, time::Duration};
 
 use jinni_proto::{
-    BlobId, Pace, UserId,
+    BlobId, Pace, UserId, limits,
     v1::{AdmitLane, Task},
 };
 use jinni_store::{Kind, Pin, Store};
 use rustc_hash::FxHashMap;
-use tokio::sync::oneshot;
 
 use crate::ComputeOptions;
 
@@ -43,9 +42,8 @@ pub(crate) struct Lane {
     pub pace: Pace,
     /// Large results, by task id, until the client has them.
     pub results: FxHashMap<u64, Pin>,
-    /// Output sent and not yet printed, and the runners that are paused because of it.
-    pub unread_output: usize,
-    pub paused: Vec<oneshot::Sender<()>>,
+    /// How much more output and results may be sent before the client has dealt with some.
+    pub credit: isize,
 }
 
 impl Lane {
@@ -74,8 +72,7 @@ impl Lane {
             arriving: Vec::new(),
             pace: Pace::default(),
             results: FxHashMap::default(),
-            unread_output: 0,
-            paused: Vec::new(),
+            credit: (limits::CREDIT_BYTES * options.slots.max(1) as usize) as isize,
         })
     }
 
@@ -85,7 +82,9 @@ impl Lane {
 
     /// Whether a free slot could start one of its tasks.
     pub fn is_runnable(&self) -> bool {
-        !self.queue.is_empty() && self.program.as_ref().is_none_or(Pin::is_present)
+        !self.queue.is_empty()
+            && self.credit > 0
+            && self.program.as_ref().is_none_or(Pin::is_present)
     }
 
     /// How many tasks one runner should hold.

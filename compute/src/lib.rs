@@ -1,6 +1,7 @@
 //! The compute service: a host's slots, its runner processes, and the facts that it publishes.
 
 mod facts;
+mod family;
 mod host;
 mod lane;
 mod process;
@@ -10,5 +11,6 @@ mod turnstile;
 pub mod wire;
 
 pub use facts::{LoadMeter, detect};
+pub use family::kill_descendants;
 pub use service::{Compute, ComputeOptions};
 pub use turnstile::Turnstile;

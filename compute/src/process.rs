@@ -21,7 +21,7 @@ use jinni_net::Outgoing;
 use jinni_proto::v1::{FromRunner, ToRunner, from_runner};
 use rustix::{
     io::ioctl_fionread,
-    process::{Pid, Signal, getpriority_process, kill_process_group, setpriority_pgrp},
+    process::{Pid, getpriority_process, setpriority_process},
 };
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, Interest},
@@ -35,13 +35,11 @@ use tokio::{
 };
 
 use crate::{
-    Turnstile,
+    Turnstile, family,
     host::{Event, RunnerId},
     wire,
 };
 
-/// Tasks yield to the machine's owner, and to the host's own lease renewals.
-const NICENESS: i32 = 10;
 /// All that a task sees of the host's environment. The host's token, above all, is not here.
 const INHERITED: [&str; 11] = [
     "CUDA_VISIBLE_DEVICES",
@@ -78,8 +76,7 @@ pub(crate) enum Report {
 
 /// A started runner.
 pub(crate) struct Process {
-    child: Child,
-    group: KillOnDrop,
+    runner: Doomed,
     socket: UnixStream,
     /// Standard output, then standard error.
     pipes: [pipe::Receiver; 2],
@@ -87,12 +84,25 @@ pub(crate) struct Process {
 }
 
 /// Ends a runner together with whatever its tasks started.
-struct KillOnDrop(Pid);
+struct Doomed {
+    child: Child,
+    id: Pid,
+}
 
-impl Drop for KillOnDrop {
+impl Doomed {
+    fn kill(&mut self) {
+        // An error means that it is gone already.
+        let _ = self.child.start_kill();
+        family::kill_descendants(self.id);
+    }
+}
+
+impl Drop for Doomed {
     fn drop(&mut self) {
-        // An error means that the group is gone already.
-        let _ = kill_process_group(self.0, Signal::KILL);
+        // Once it has been waited for, its id may be another process's.
+        if self.child.id().is_some() {
+            self.kill();
+        }
     }
 }
 
@@ -123,13 +133,20 @@ impl Process {
             .stdin(OwnedFd::from(theirs))
             .stdout(stdout_writer)
             .stderr(stderr_writer)
-            .process_group(0)
             .spawn()?;
-        let group = child.id().and_then(|id| Pid::from_raw(id as i32));
-        let group = group.ok_or_else(|| io::Error::other("the runner has no process id"))?;
-        // This fails only if the runner has died already, which the host hears of.
-        let _ = setpriority_pgrp(Some(group), NICENESS.max(getpriority_process(None).unwrap_or(0)));
-        Ok(Self { child, group: KillOnDrop(group), socket, pipes: [stdout, stderr], turnstile })
+        let id = child.id().and_then(|id| Pid::from_raw(id as i32));
+        let id = id.ok_or_else(|| io::Error::other("the runner has no process id"))?;
+        // It starts no thread before its first frame. This fails only if it has died already,
+        // which the host hears of.
+        let _ = setpriority_process(
+            Some(id),
+            wire::NICENESS.max(getpriority_process(None).unwrap_or(0)),
+        );
+        Ok(Self { runner: Doomed { child, id }, socket, pipes: [stdout, stderr], turnstile })
+    }
+
+    pub fn id(&self) -> Pid {
+        self.runner.id
     }
 
     /// Carries frames and output until the process ends, or until `dismissed` resolves.
@@ -139,19 +156,20 @@ impl Process {
         dismissed: impl Future,
         reporter: Reporter,
     ) {
-        let Self { mut child, group, socket, pipes, turnstile } = self;
-        let (socket, writer) = socket.into_split();
+        let Self { mut runner, socket, pipes, turnstile } = self;
+        // The writer stays open until the runner is dead, or it would take its host for dead.
+        let (socket, mut writer) = socket.into_split();
         let mut reader = Reader { socket, pipes, turnstile, reporter, frames: BytesMut::new() };
         tokio::select! {
             biased;
-            never = write_frames(outgoing, writer) => match never {},
+            never = write_frames(outgoing, &mut writer) => match never {},
             // The socket closes a moment before a dying process can be waited for.
-            _ = reader.follow() => drop(timeout(EXIT_PATIENCE, child.wait()).await),
-            _ = child.wait() => {}
+            _ = reader.follow() => drop(timeout(EXIT_PATIENCE, runner.child.wait()).await),
+            _ = runner.child.wait() => {}
             _ = dismissed => {}
         }
-        drop(group);
-        let status = child.wait().await;
+        runner.kill();
+        let status = runner.child.wait().await;
         // A reader that fails has nothing more to report, and the exit says the rest.
         let _ = reader.drain().await;
         let _ = reader.reporter.report(Report::Exited(status)).await;
@@ -163,7 +181,7 @@ fn output_pipe() -> io::Result<(pipe::Receiver, Stdio)> {
     Ok((pipe::Receiver::from_owned_fd(reader.into())?, writer.into()))
 }
 
-async fn write_frames(mut outgoing: Outgoing<ToRunner>, mut socket: OwnedWriteHalf) -> Infallible {
+async fn write_frames(mut outgoing: Outgoing<ToRunner>, socket: &mut OwnedWriteHalf) -> Infallible {
     let mut buffer = Vec::new();
     while let Some(frame) = outgoing.next().await {
         buffer.clear();

@@ -17,7 +17,7 @@ use jinni_proto::{
     v1::{RunnerSetup, Tasks, ToRunner, failure::Cause, to_runner::Frame},
 };
 use jinni_store::Store;
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal};
 use tokio::sync::oneshot;
 
 use crate::{
@@ -33,9 +33,14 @@ const TAIL_BYTES: usize = 1024;
 /// Dropping it kills the process.
 pub(crate) struct Runner {
     pub code: Code,
-    /// The lane that it is working for. While there is one, the runner takes up a slot.
+    /// The lane that it is working for.
     pub lane: Option<LaneKey>,
+    /// The lane that it worked for last, until it is known to have left no process behind.
+    pub last_lane: Option<LaneKey>,
+    pub process: Pid,
     pub is_ready: bool,
+    /// Holds back the reading of its output while its lane has no credit.
+    pub pause: Option<oneshot::Sender<()>>,
     /// When it last answered, or was given work while it had none.
     pub last_progress: Instant,
     /// Its unanswered tasks, with their tickets.
@@ -93,6 +98,7 @@ impl Runner {
             leftovers: path_to_wire(leftovers),
         };
         outbox.send(ToRunner { frame: Some(Frame::Setup(setup)) });
+        let id = process.id();
         let (dismiss, dismissed) = oneshot::channel();
         tokio::spawn(async move {
             let mut dismissed = dismissed;
@@ -106,7 +112,10 @@ impl Runner {
         Ok(Self {
             code,
             lane: None,
+            last_lane: None,
+            process: id,
             is_ready: false,
+            pause: None,
             last_progress: now,
             sent: VecDeque::new(),
             issued: 0,
@@ -117,6 +126,11 @@ impl Runner {
             outbox,
             _dismiss: dismiss,
         })
+    }
+
+    /// One that waits for a client to read its output must not hold up other clients.
+    pub fn takes_slot(&self) -> bool {
+        self.lane.is_some() && self.pause.is_none()
     }
 
     /// How many of its tasks are unanswered.
@@ -144,7 +158,7 @@ impl Runner {
         let first = self.turnstile.revoke(self.issued);
         let started = self.sent.partition_point(|(ticket, _)| *ticket < first);
         let revoked = self.sent.drain(started..).map(|(_, held)| held).collect();
-        self.lane.take_if(|_| self.sent.is_empty());
+        self.rest_if_done();
         revoked
     }
 
@@ -152,7 +166,7 @@ impl Runner {
     pub fn answer(&mut self, id: u64, now: Instant) -> bool {
         (self.has_answered, self.last_progress) = (true, now);
         let was_due = self.sent.pop_front_if(|(_, held)| held.task.id == id).is_some();
-        self.lane.take_if(|_| self.sent.is_empty());
+        self.rest_if_done();
         was_due
     }
 
@@ -189,6 +203,12 @@ impl Runner {
             None => Blame::Program(format!("the program does not start there: it {ending}")),
         };
         (blame, self.sent.into_iter().map(|(_, held)| held).collect())
+    }
+
+    fn rest_if_done(&mut self) {
+        if self.sent.is_empty() {
+            (self.lane, self.pause) = (None, None);
+        }
     }
 
     fn position(&self, ticket: u64) -> Option<usize> {

@@ -27,6 +27,9 @@ pub const IN_MAIN: &str = "main";
 /// The program is a test harness, whose `main` must not start.
 pub const BEFORE_MAIN: &str = "before-main";
 
+/// Tasks yield to the machine's owner, and to the host's own lease renewals.
+pub const NICENESS: i32 = 10;
+
 const LENGTH_BYTES: usize = size_of::<u32>();
 
 /// Appends one frame to `buffer`.

@@ -33,7 +33,7 @@ pub enum HomeError {
     #[error("this account has no home folder; set JINNI_HOME to a folder for Jinni's state")]
     NoFolder,
     /// The file system refused.
-    #[error("cannot use {}: {cause}", path.display())]
+    #[error("cannot use {}: {cause}; JINNI_HOME can name another state folder", path.display())]
     Io {
         /// The file or folder.
         path: PathBuf,
@@ -60,6 +60,9 @@ pub enum HomeError {
     /// Only the admin can invite.
     #[error("only the machine that created grid {} can invite; run `jinni invite` there", .0.short())]
     NotAdmin(GridId),
+    /// The grid's key is not here.
+    #[error("this machine did not create grid {}, so it needs a token to join", .0.short())]
+    NotFounder(GridId),
     /// A key or certificate could not be made.
     #[error(transparent)]
     Credential(#[from] CredentialError),
@@ -142,6 +145,12 @@ impl Home {
         }
         write(&self.credential_file(), &token.reveal())?;
         Ok(token.credential)
+    }
+
+    /// A token for a grid that this machine created, and has perhaps left.
+    pub fn founder_token(&self, grid: GridId) -> Result<Token, HomeError> {
+        let authority = self.authority(grid)?.ok_or(HomeError::NotFounder(grid))?;
+        Ok(Token { credential: authority.issue("admin", Role::Admin)?, locators: Vec::new() })
     }
 
     /// Forgets the credential, even a damaged one. Returns whether there was any.

@@ -26,8 +26,8 @@ const BACKLOG: i32 = 1024;
 pub enum ListenError {
     /// Another process has it.
     #[error(
-        "port {0} is in use, perhaps by another Jinni; stop that program, or choose another \
-         port with --port"
+        "port {0} is in use. If Jinni has it, this machine is serving already; if not, choose \
+         another port with --port"
     )]
     InUse(u16),
     /// The system refused.

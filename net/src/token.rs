@@ -55,6 +55,9 @@ pub enum TokenError {
 }
 
 impl Token {
+    /// How the text of every token begins.
+    pub const PREFIX: &str = "jinni1_";
+
     /// The token as text. This is not `Display`, so that it cannot slip into a log.
     pub fn reveal(&self) -> String {
         let mut bytes = Fields {
@@ -65,7 +68,7 @@ impl Token {
         }
         .encode_to_vec();
         bytes.extend(check(&bytes));
-        format!("{MAGIC}{FORMAT}_{}", BASE64.encode(bytes))
+        Self::PREFIX.to_owned() + &BASE64.encode(bytes)
     }
 }
 

@@ -10,8 +10,8 @@ pub const FAILURE_BYTES: usize = 16 << 10;
 pub const BLOB_BYTES: u64 = 64 << 30;
 /// The largest part of a blob in one message.
 pub const CHUNK_BYTES: usize = 1 << 20;
-/// How much of a lane's output a host sends before the client has printed it.
-pub const OUTPUT_CREDIT_BYTES: usize = 256 << 10;
+/// How much of a lane's output and results a host sends ahead of the client, for each slot.
+pub const CREDIT_BYTES: usize = 4 << 20;
 /// The longest attribute name.
 pub const ATTRIBUTE_NAME_BYTES: usize = 64;
 /// The longest attribute value; for a list, all its entries together.

@@ -1,6 +1,9 @@
 //! What every hop needs to know about the generated messages.
 
-use crate::{limits::FAILURE_BYTES, v1};
+use crate::{
+    limits::{CREDIT_BYTES, FAILURE_BYTES},
+    v1,
+};
 
 impl v1::Program {
     /// Whether a host whose own executable has this label can run the program's tasks with it.
@@ -22,5 +25,23 @@ impl v1::Outcome {
         message.truncate(message.floor_char_boundary(FAILURE_BYTES));
         let failure = v1::Failure { cause: cause.into(), message, host: String::new() };
         Self { id, failure: Some(Box::new(failure)), ..Self::default() }
+    }
+}
+
+impl v1::Output {
+    /// How much of its lane's credit it takes.
+    pub fn cost(&self) -> usize {
+        self.data.len() + 128
+    }
+}
+
+impl v1::Results {
+    /// How much of their lane's credit they take. Small results are free, and need no receipt:
+    /// the limit on tasks bounds them well enough.
+    pub fn cost(&self) -> usize {
+        let large = |blob: &v1::Blob| blob.size.min(CREDIT_BYTES as u64 / 4) as usize;
+        let size = |it: &v1::Outcome| it.large_value.as_deref().map_or(it.value.len(), large);
+        let bytes = self.outcomes.iter().map(size).sum();
+        if bytes < 1024 * self.outcomes.len() { 0 } else { bytes }
     }
 }

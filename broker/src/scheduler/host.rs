@@ -45,14 +45,20 @@ pub(super) struct Holding {
     pub cost: Duration,
     /// Whether a result has come back, which shows that the program is there and starts.
     pub proven: bool,
+    /// Whether the host waits for the client to read. Its tasks then take up no room.
+    pub paused: bool,
     pub last_progress: Instant,
     /// `None` while a recall is unanswered.
     pub next_recall: Option<Instant>,
 }
 
 impl Holding {
+    pub fn active(&self) -> usize {
+        if self.paused { 0 } else { self.tasks.len() }
+    }
+
     fn backlog(&self) -> Duration {
-        self.cost * self.tasks.len() as u32
+        self.cost * self.active() as u32
     }
 }
 
@@ -161,6 +167,7 @@ impl Host {
             tasks: FxHashMap::default(),
             cost: HORIZON,
             proven: false,
+            paused: false,
             last_progress: now,
             next_recall: Some(now),
         };
@@ -170,10 +177,10 @@ impl Host {
     /// The only way to change a holding, so that the sums stay right.
     pub fn change<T>(&mut self, key: LaneKey, change: impl FnOnce(&mut Holding) -> T) -> Option<T> {
         let holding = self.holdings.get_mut(&key)?;
-        self.held -= holding.tasks.len();
+        self.held -= holding.active();
         self.backlog -= holding.backlog();
         let outcome = change(holding);
-        self.held += holding.tasks.len();
+        self.held += holding.active();
         self.backlog += holding.backlog();
         Some(outcome)
     }

@@ -60,6 +60,9 @@ impl Scheduler {
                 host.drain();
                 self.reconsider(id);
             }
+            Frame::Pause(pause) => {
+                host.change(LaneKey(pause.lane), |holding| holding.paused = pause.paused);
+            }
             Frame::Results(results) => self.on_results(id, results, now),
             Frame::Returned(returned) => self.on_returned(id, returned, now),
             Frame::Output(output) => {
@@ -113,7 +116,8 @@ impl Scheduler {
         });
         if answered == Some(true) {
             results.lane = lane.number;
-            results.host = has_large_value.then(|| Box::new(host.reference()));
+            results.host =
+                (has_large_value || results.cost() > 0).then(|| Box::new(host.reference()));
             self.actions.push(Action::ToClient(lane.job, from_broker::Frame::Results(results)));
         }
         self.requeue(key, reruns);

@@ -108,6 +108,7 @@ impl Scheduler {
 fn room(host: &Host, key: LaneKey, cost: Duration) -> usize {
     let fit = host.headroom().as_nanos().div_ceil(cost.as_nanos()) as usize;
     match host.holding(key) {
+        Some(holding) if holding.paused => 0,
         Some(holding) if holding.proven => fit,
         // Its program may be a long time coming, or may not start.
         holding => fit.min(host.slots.saturating_sub(holding.map_or(0, |it| it.tasks.len()))),

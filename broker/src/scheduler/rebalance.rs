@@ -66,7 +66,7 @@ impl Scheduler {
     fn misplaced(&self, host: &Host, key: LaneKey, holding: &Holding, now: Instant) -> usize {
         let lane = &self.lanes[&key];
         let job = &self.jobs[&lane.job];
-        let waiting = holding.tasks.len().min(host.surplus());
+        let waiting = holding.active().min(host.surplus());
         if host.is_swamped() && self.turns.iter().any(|other| *other != key) {
             return waiting;
         }

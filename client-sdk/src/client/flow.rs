@@ -5,9 +5,9 @@ use std::{collections::VecDeque, sync::Arc};
 use bytes::Bytes;
 use jinni_proto::{
     batches,
-    v1::{Task, Tasks},
+    v1::{Receipt, Task, Tasks},
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Answer, Mailbox, submission::Submission};
@@ -16,6 +16,8 @@ use crate::Error;
 /// How much of one lane the broker is asked to hold. The rest waits here.
 const CREDIT_TASKS: usize = 1 << 16;
 const CREDIT_BYTES: usize = 64 << 20;
+
+const MAX_LOSSES: u8 = 3;
 
 pub(super) struct Flow {
     pub filter: String,
@@ -30,6 +32,9 @@ pub(super) struct Flow {
     sent: FxHashMap<u64, Submission>,
     sent_bytes: usize,
     answers: Vec<Answer>,
+    /// Large results that are being fetched, and the receipts for the batches that named them.
+    fetching: FxHashSet<u64>,
+    receipts: Vec<Receipt>,
 }
 
 impl Flow {
@@ -46,12 +51,37 @@ impl Flow {
             sent: FxHashMap::default(),
             sent_bytes: 0,
             answers: Vec::new(),
+            fetching: FxHashSet::default(),
+            receipts: Vec::new(),
         }
     }
 
-    /// Hands over the answers so far, and takes new tasks.
-    pub fn visit_mailbox(&mut self) {
-        self.mailbox.visit(&mut self.answers, &mut self.waiting, self.sent.len());
+    /// Hands over the answers so far, takes new tasks, and returns the receipts that are due.
+    pub fn visit_mailbox(&mut self) -> Vec<Receipt> {
+        let has_room = self.mailbox.visit(&mut self.answers, &mut self.waiting, self.sent.len());
+        let is_due =
+            |it: &mut Receipt| has_room && !it.fetched.iter().any(|id| self.fetching.contains(id));
+        self.receipts.extract_if(.., is_due).collect()
+    }
+
+    /// Keeps a receipt until its large results are here, and the program has room for more.
+    pub fn owe(&mut self, receipt: Receipt) {
+        self.fetching.extend(&receipt.fetched);
+        self.receipts.push(receipt);
+    }
+
+    /// Answers a task with its large result, or runs it again if that was lost.
+    pub fn fetched(&mut self, id: u64, value: Result<Bytes, &str>) {
+        self.fetching.remove(&id);
+        let Some(task) = self.sent.get_mut(&id) else { return };
+        task.losses += 1;
+        match value {
+            Err(_) if task.losses < MAX_LOSSES => self.resend(id),
+            _ => self.answer(id, |task| {
+                let lost = |cause| format!("its output cannot be fetched: {cause}");
+                value.map_err(|cause| task.registration.encoding_error(lost(cause)).into())
+            }),
+        }
     }
 
     /// The waiting tasks that there is credit for.
@@ -87,8 +117,7 @@ impl Flow {
         }
     }
 
-    /// Sends a task again, whose result was lost on its way here.
-    pub fn resend(&mut self, id: u64) {
+    fn resend(&mut self, id: u64) {
         if let Some(submission) = self.take_back(id) {
             self.waiting.push_front(submission);
         }
@@ -100,6 +129,8 @@ impl Flow {
         ids.sort_unstable();
         ids.into_iter().rev().for_each(|id| self.resend(id));
         self.is_open = false;
+        self.fetching.clear();
+        self.receipts.clear();
     }
 
     /// Answers every task with `error`. The broker must no longer have the lane.

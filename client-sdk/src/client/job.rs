@@ -81,7 +81,9 @@ impl<'a> Job<'a> {
             self.flows.values_mut().for_each(Flow::rewind);
             match refusal(&status) {
                 Some(error) => self.fail_all(&error),
-                None => notice(&format!("lost the broker ({}); finding another", status.message())),
+                None => notice(
+                    "the broker has stopped answering; its tasks will start again on another",
+                ),
             }
             session = loop {
                 match self.connect(OUTAGE_PATIENCE).await {
@@ -181,7 +183,7 @@ impl<'a> Job<'a> {
     fn tend_lanes(&mut self, session: &mut Session) {
         for lane in self.touched.drain(..) {
             let Some(flow) = self.flows.get_mut(&lane) else { continue };
-            flow.visit_mailbox();
+            flow.visit_mailbox().into_iter().for_each(|it| session.send(Frame::Receipt(it)));
             if flow.is_finished() {
                 self.flows.remove(&lane);
                 session.send(Frame::Close(CloseLane { lane }));
@@ -217,9 +219,14 @@ impl<'a> Job<'a> {
     }
 
     async fn on_results(&mut self, results: Results, session: &mut Session) {
+        let credit = results.cost() as u64;
         let Results { lane, outcomes, host, .. } = results;
         self.printer.finish(lane, outcomes.iter().map(|outcome| outcome.id)).await;
         let Some(flow) = self.flows.get_mut(&lane) else { return };
+        if let Some(host) = &host {
+            let fetched = outcomes.iter().filter(|it| it.large_value.is_some()).map(|it| it.id);
+            flow.owe(Receipt { lane, host: host.id.clone(), credit, fetched: fetched.collect() });
+        }
         for outcome in outcomes {
             match (outcome.large_value, &host) {
                 (Some(blob), Some(host)) => {
@@ -237,12 +244,14 @@ impl<'a> Job<'a> {
     }
 
     async fn on_output(&mut self, output: Output, session: &mut Session) {
-        let Output { lane, ref host, ref data, .. } = output;
-        let receipt =
-            Receipt { lane, host: host.clone(), output_bytes: data.len() as u64, fetched: vec![] };
-        if self.flows.contains_key(&lane) {
-            self.printer.print(output).await;
-            session.send(Frame::Receipt(receipt));
+        let (lane, credit) = (output.lane, output.cost() as u64);
+        let receipt = Receipt { lane, host: output.host.clone(), credit, fetched: Vec::new() };
+        if !self.flows.contains_key(&lane) {
+            return;
+        }
+        match self.printer.print(output).await {
+            Ok(()) => session.send(Frame::Receipt(receipt)),
+            Err(error) => self.fail_lane(lane, &error, session),
         }
     }
 
@@ -256,32 +265,32 @@ impl<'a> Job<'a> {
     }
 
     fn on_stalled(&mut self, Stalled { lane, reason }: &Stalled, session: &mut Session) {
-        match self.flows.get_mut(lane) {
-            Some(flow) if self.route.is_embedded() => {
-                session.send(Frame::Close(CloseLane { lane: *lane }));
-                flow.fail(&Error::NoHost(inert(reason)));
-            }
-            Some(_) => notice(&format!("waiting: {reason}")),
-            None => {}
+        if self.route.is_embedded() {
+            self.fail_lane(*lane, &Error::NoHost(inert(reason)), session);
+        } else if self.flows.contains_key(lane) {
+            notice(&format!("waiting: {reason}"));
         }
     }
 
     fn on_transfer(&mut self, transferred: Transferred, session: &mut Session) {
         let Transferred { host, result_of, outcome } = transferred;
-        let flow = result_of.and_then(|(lane, id)| Some((lane, id, self.flows.get_mut(&lane)?)));
-        self.touched.extend(result_of.map(|(lane, _)| lane));
-        match (outcome, flow) {
-            (Ok(value), Some((lane, id, flow))) => {
-                flow.answer(id, |_| Ok(value));
-                let receipt = Receipt { lane, host: host.id, output_bytes: 0, fetched: vec![id] };
-                session.send(Frame::Receipt(receipt));
-            }
-            (Ok(_), None) => {}
-            (Err(status), flow) => {
-                flow.into_iter().for_each(|(_, id, flow)| flow.resend(id));
-                let reason = format!("a transfer failed: {}", status.message());
-                session.send(Frame::Exclude(Exclusion { host: Some(host), reason }));
-            }
+        if let Err(status) = &outcome {
+            let reason = format!("a transfer failed: {}", status.message());
+            session.send(Frame::Exclude(Exclusion { host: Some(host), reason }));
+        }
+        if let Some((lane, id)) = result_of
+            && let Some(flow) = self.flows.get_mut(&lane)
+        {
+            flow.fetched(id, outcome.as_ref().cloned().map_err(Status::message));
+            self.touched.push(lane);
+        }
+    }
+
+    /// Ends a lane's unanswered tasks. It opens again for any later ones.
+    fn fail_lane(&mut self, lane: u64, error: &Error, session: &mut Session) {
+        if let Some(flow) = self.flows.get_mut(&lane) {
+            session.send(Frame::Close(CloseLane { lane }));
+            flow.fail(error);
         }
     }
 

@@ -17,6 +17,9 @@ use super::{Answer, Client, Command, submission::Submission};
 /// mailbox. So new tasks may gather there, up to the same number, without waking it.
 const PLENTY: usize = 1024;
 
+/// With this much unread in a mailbox, hosts get no more credit for the lane.
+const UNREAD_BYTES: usize = 32 << 20;
+
 pub(crate) struct Lane {
     client: Arc<Client>,
     number: u64,
@@ -33,6 +36,7 @@ pub(super) struct Mailbox(Mutex<Mail>);
 struct Mail {
     tasks: Vec<Submission>,
     answers: Vec<Answer>,
+    answer_bytes: usize,
     reader: Option<Waker>,
     /// Whether a `Collect` is on its way.
     is_flagged: bool,
@@ -87,7 +91,10 @@ impl Lane {
     pub fn exchange(&self, answers: &mut Vec<Answer>, reader: &Waker) {
         let mut mail = self.mailbox.0.lock();
         std::mem::swap(&mut mail.answers, answers);
-        if answers.is_empty() {
+        if std::mem::take(&mut mail.answer_bytes) >= UNREAD_BYTES {
+            drop(mail);
+            self.client.command(Command::Collect(self.number));
+        } else if answers.is_empty() {
             mail.reader = Some(reader.clone());
             self.flag(mail);
         }
@@ -109,21 +116,27 @@ impl Drop for Lane {
 
 impl Mailbox {
     /// Leaves `answers`, and adds new tasks to `waiting`. `sent` is how many the broker holds.
+    ///
+    /// Returns whether there is room for more answers. If not, a `Collect` comes when there is.
     pub fn visit(
         &self,
         answers: &mut Vec<Answer>,
         waiting: &mut VecDeque<Submission>,
         sent: usize,
-    ) {
+    ) -> bool {
+        let bytes: usize = answers.iter().map(Answer::value_bytes).sum();
         let mut mail = self.0.lock();
         waiting.extend(mail.tasks.drain(..));
         mail.is_flagged = false;
         mail.unanswered = waiting.len() + sent;
+        mail.answer_bytes += bytes;
+        let has_room = mail.answer_bytes < UNREAD_BYTES;
         if !answers.is_empty() {
             mail.answers.append(answers);
             drop(mail);
             self.wake();
         }
+        has_room
     }
 
     pub fn wake(&self) {

@@ -11,14 +11,14 @@ use std::{
 
 use jinni_proto::v1::Output;
 
-use crate::error::inert;
+use crate::{Error, error::inert};
 
 /// A longer line is printed in parts.
 const LINE_BYTES: usize = 64 << 10;
 
 /// Tells the user something, on stderr.
 pub(super) fn notice(text: &str) {
-    write(true, format!("jinni: {}\n", inert(text)).as_bytes());
+    let _ = write(true, format!("jinni: {}\n", inert(text)).as_bytes());
 }
 
 /// Prints whole lines, so that tasks that run at once do not garble each other's.
@@ -29,7 +29,10 @@ pub(super) struct Printer {
 }
 
 impl Printer {
-    pub async fn print(&mut self, Output { lane, task, stderr, data, .. }: Output) {
+    pub async fn print(
+        &mut self,
+        Output { lane, task, stderr, data, .. }: Output,
+    ) -> Result<(), Error> {
         let mut text = self.partial.remove(&(lane, task, stderr)).unwrap_or_default();
         text.extend_from_slice(&data);
         // A carriage return ends a progress bar's line.
@@ -37,7 +40,11 @@ impl Printer {
         if (1..LINE_BYTES).contains(&(text.len() - whole)) {
             self.partial.insert((lane, task, stderr), text.split_off(whole));
         }
-        write_aside(stderr, text).await;
+        match write_aside(stderr, text).await {
+            // As `println!` would in a local task. An endless job must not outlive its reader.
+            Err(cause) if !stderr => Err(Error::Stdout(cause.to_string())),
+            _ => Ok(()),
+        }
     }
 
     /// Prints what is left of tasks that have ended.
@@ -47,7 +54,7 @@ impl Printer {
         }
         for key in tasks.flat_map(|task| [(lane, task, false), (lane, task, true)]) {
             if let Some(text) = self.partial.remove(&key) {
-                write_aside(key.2, text).await;
+                let _ = write_aside(key.2, text).await;
             }
         }
     }
@@ -58,17 +65,17 @@ impl Printer {
 }
 
 /// A full pipe holds up the job's results, and must not hold up its connections.
-async fn write_aside(stderr: bool, text: Vec<u8>) {
-    if !text.is_empty() {
-        let _ = tokio::task::spawn_blocking(move || write(stderr, &text)).await;
+async fn write_aside(stderr: bool, text: Vec<u8>) -> io::Result<()> {
+    if text.is_empty() {
+        return Ok(());
     }
+    tokio::task::spawn_blocking(move || write(stderr, &text)).await?
 }
 
-/// Output that nobody reads is no reason to fail a task.
-fn write(stderr: bool, text: &[u8]) {
+fn write(stderr: bool, text: &[u8]) -> io::Result<()> {
     let stream = match stderr {
         true => io::stderr().as_fd().try_clone_to_owned(),
         false => io::stdout().as_fd().try_clone_to_owned(),
     };
-    let _ = stream.and_then(|stream| File::from(stream).write_all(text));
+    File::from(stream?).write_all(text)
 }

@@ -41,8 +41,7 @@ impl Route {
         }
         let home = Home::locate().map_err(Error::setup)?;
         match home.membership().map_err(Error::setup)? {
-            Some(_) if test_harness => Err(Error::MissingMain),
-            Some(token) => Self::join(home, token, options).await,
+            Some(token) => Self::join(home, token, options, test_harness).await,
             None if !options.lookups.is_empty() => Err(Error::setup(jinni_net::HomeError::NoGrid)),
             None => {
                 notice("this machine has joined no grid, so the work runs here alone");
@@ -51,7 +50,12 @@ impl Route {
         }
     }
 
-    async fn join(home: Home, token: Token, options: GridOptions) -> Result<Self, Error> {
+    async fn join(
+        home: Home,
+        token: Token,
+        options: GridOptions,
+        test_harness: bool,
+    ) -> Result<Self, Error> {
         let executable = tokio::task::spawn_blocking(Executable::read);
         let locators = options.lookups.iter().map(|text| jinni_net::parse_locator(text));
         let locators = locators.collect::<Result<_, _>>().map_err(Error::setup)?;
@@ -61,7 +65,7 @@ impl Route {
         found.map_err(|cause| Error::Unreachable(cause.to_string()))?;
         brokers.settled().await;
         let executable = Arc::new(executable.await.map_err(Error::setup)??);
-        let program = executable.program(options.preinstalled);
+        let program = executable.program(options.preinstalled, test_harness);
         Ok(Self { program, executable: Some(executable), discovery, brokers, embedded: None })
     }
 

@@ -50,7 +50,7 @@ impl Encoder {
             return Err(failed(registration.encoding_error(message)));
         }
         let blob = (body.len() > limits::INLINE_BYTES).then(|| Box::new(BlobId::of(&body)));
-        Ok(Submission { id, registration, body, blob, reply: None })
+        Ok(Submission { id, registration, body, blob, losses: 0, reply: None })
     }
 }
 
@@ -61,6 +61,8 @@ pub(crate) struct Submission {
     pub(super) body: Bytes,
     /// Present if the body travels apart from the task.
     pub(super) blob: Option<Box<BlobId>>,
+    /// How often its result has been lost on the way here.
+    pub(super) losses: u8,
     /// Where the answer goes, if not to the lane's mailbox.
     reply: Option<oneshot::Sender<Answer>>,
 }
@@ -107,6 +109,10 @@ pub(crate) struct Answer {
 }
 
 impl Answer {
+    pub fn value_bytes(&self) -> usize {
+        self.value.as_ref().map_or(0, Bytes::len)
+    }
+
     pub fn decode<T: Submit>(self) -> Result<T::Output, Error> {
         T::decode(self.registration, self.value.map_err(|error| *error)?)
     }

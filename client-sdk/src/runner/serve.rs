@@ -26,9 +26,9 @@ use jinni_proto::{
 };
 use rustc_hash::FxHashMap;
 use rustix::{
-    event::{PollFd, PollFlags, poll},
+    event::{PollFd, PollFlags, Timespec, poll},
     io::ioctl_fionread,
-    process::{Signal, kill_current_process_group},
+    process::{Signal, getpid, kill_process},
 };
 
 use super::{os, results::ResultSender};
@@ -39,6 +39,7 @@ use crate::{
 };
 
 const READ_BYTES: usize = 64 << 10;
+const AUTOGROUP_RETRY: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 const OUTPUT_POLL: Duration = Duration::from_micros(20);
 
 thread_local! {
@@ -47,6 +48,7 @@ thread_local! {
 
 pub(super) fn serve() -> io::Result<Infallible> {
     os::prepare();
+    rustix::process::setsid()?;
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
     let turnstile = wire::receive_turnstile(&socket)?;
@@ -103,12 +105,25 @@ impl Inbox {
 /// Ends this process and its descendants when the host's end of the socket closes.
 fn die_with_host(socket: UnixStream, leftovers: PathBuf) -> io::Result<()> {
     let watch = move || {
-        while poll(&mut [PollFd::new(&socket, PollFlags::RDHUP)], None).is_err() {}
+        let has_hung_up = |patience| {
+            poll(&mut [PollFd::new(&socket, PollFlags::RDHUP)], patience)
+                .is_ok_and(|ready| ready > 0)
+        };
+        while !lower_session_priority() && !has_hung_up(Some(&AUTOGROUP_RETRY)) {}
+        while !has_hung_up(None) {}
+        jinni_compute::kill_descendants(getpid());
         // An empty path names nothing, and other runners may be at it too.
         let _ = fs::remove_dir_all(leftovers);
-        let _ = kill_current_process_group(Signal::KILL);
+        let _ = kill_process(getpid(), Signal::KILL);
     };
     thread::Builder::new().name("jinni-host".into()).spawn(watch).map(drop)
+}
+
+/// Where Linux shares the CPU among sessions first, a process's own niceness counts only within
+/// its session. False if the kernel, which takes ten such changes a second, wants to be asked later.
+fn lower_session_priority() -> bool {
+    let written = fs::write("/proc/self/autogroup", wire::NICENESS.to_string());
+    !written.is_err_and(|cause| cause.kind() == io::ErrorKind::WouldBlock)
 }
 
 struct Executor {

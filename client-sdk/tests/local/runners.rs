@@ -82,3 +82,32 @@ fn a_task_runs_on_after_its_handle_and_filter_are_dropped() {
     drop(grid.on("cores >= 1").unwrap().submit(Act::Touch(done.clone())));
     wait_until(|| done.exists());
 }
+
+#[test]
+fn a_process_that_a_finished_task_left_behind_ends_with_its_map() {
+    let (grid, folder) = (grid(), tempfile::tempdir().unwrap());
+    let map = grid.map([Act::Spawn(folder.path().join("ids"))]);
+    ends_the_tree(folder.path(), || map.blocking().for_each(|result| assert!(result.is_ok())));
+}
+
+#[test]
+fn killing_many_runners_leaves_the_grid_whole() {
+    let (grid, folder) = (grid(), tempfile::tempdir().unwrap());
+    for round in 0..50 {
+        let started = folder.path().join(round.to_string());
+        let _map = grid.map([Act::Touch(started.clone()).then(Act::Await("/never".into()))]);
+        wait_until(|| started.exists());
+    }
+}
+
+#[test]
+fn a_runner_that_cannot_be_started_is_explained() {
+    let grid = grid();
+    let (.., folder) = grid.submit(Surroundings).wait().unwrap();
+    let scratch = folder.ancestors().find(|it| it.ends_with("scratch")).unwrap();
+    fs::remove_dir_all(scratch).unwrap();
+    // The crash ends the warm runner, and the next has nowhere to work.
+    assert!(grid.submit(Act::Abort).wait().is_err());
+    let error = grid.submit(Act::Nothing).wait().unwrap_err().to_string();
+    assert!(error.contains("the program does not start there: No such file"), "{error}");
+}

@@ -1,6 +1,6 @@
 //! The task types that the tests share.
 
-use std::{path::PathBuf, time::Duration};
+use std::{os::unix::process::CommandExt, path::PathBuf, time::Duration};
 
 use jinni::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -33,7 +33,7 @@ pub enum Act {
     Touch(PathBuf),
     /// Waits for a file.
     Await(PathBuf),
-    /// Starts a child that sleeps, and writes both process ids to a file.
+    /// Starts a child that sleeps in a process group of its own, and writes both process ids to a file.
     Spawn(PathBuf),
     Both(Box<Act>, Box<Act>),
 }
@@ -71,7 +71,8 @@ impl Act {
                 }
             }
             Self::Spawn(path) => {
-                let child = std::process::Command::new("sleep").arg("600").spawn()?;
+                let child =
+                    std::process::Command::new("sleep").arg("600").process_group(0).spawn()?;
                 std::fs::write(path, format!("{} {} .", std::process::id(), child.id()))?;
             }
             Self::Both(first, second) => {

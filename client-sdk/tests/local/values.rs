@@ -95,3 +95,44 @@ fn types_with_one_name_in_two_modules_are_told_apart() {
     assert_eq!(grid.submit(Square(3)).wait().unwrap(), 9);
     assert_eq!(grid.submit(other::Square(3)).wait().unwrap(), format!("3 on {machine}"));
 }
+
+/// Returns this many bytes, and first notes in a file that it has run.
+#[derive(Serialize, Deserialize)]
+struct Produce(usize, std::path::PathBuf);
+
+#[jinni::task]
+impl Task for Produce {
+    type Output = Bytes;
+    async fn execute(self, _: TaskContext) -> TaskResult<Bytes> {
+        if self.0 > 0 {
+            let mut log = std::fs::File::options().create(true).append(true).open(self.1)?;
+            std::io::Write::write_all(&mut log, b".")?;
+        }
+        Ok(vec![0; self.0].into())
+    }
+}
+
+#[test]
+fn results_that_grow_unread_pause_their_own_map_and_no_other_work() {
+    for size in [100_000, 1_000_000] {
+        let (grid, folder) = (grid(), tempfile::tempdir().unwrap());
+        let log = folder.path().join("log");
+        let produced = || std::fs::metadata(&log).map_or(0, |it| it.len() as usize * size);
+        let tasks = (0..).map(|index| Produce(if index < 6000 { 0 } else { size }, log.clone()));
+        let mut results = grid.map_unordered(tasks).blocking();
+        assert_eq!(results.by_ref().take(5000).count(), 5000);
+
+        // Other work gets through, and in the end does so with the map standing still.
+        crate::wait_until(|| produced() > 0);
+        crate::wait_until(|| {
+            let before = produced();
+            assert_eq!(grid.map((0..5000).map(Square)).blocking().flatten().count(), 5000);
+            produced() == before
+        });
+        assert!(produced() < (128 << 20) + grid.slots() * (8 << 20), "{} bytes", produced());
+        assert_eq!(
+            results.flatten().filter(|it| it.len() == size).take(200_000_000 / size).count(),
+            200_000_000 / size
+        );
+    }
+}

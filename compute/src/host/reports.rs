@@ -4,8 +4,8 @@ use std::{io, process::ExitStatus, time::Instant};
 
 use bytes::Bytes;
 use jinni_proto::{
-    BlobId, limits,
-    v1::{Failure, Outcome, Output, Results, failure::Cause, from_host::Frame, from_runner},
+    BlobId,
+    v1::{Failure, Outcome, Output, Pause, Results, failure::Cause, from_host::Frame, from_runner},
 };
 use tokio::sync::oneshot;
 
@@ -24,7 +24,7 @@ impl Host {
                 if let (Some(task), Some(lane)) = (runner.hear(ticket, &data), runner.lane) {
                     let output =
                         Output { lane: lane.number, task, stderr, data, host: Bytes::new() };
-                    self.forward_output(lane, output, resume);
+                    self.forward_output(id, lane, output, resume);
                 }
             }
             Report::Exited(status) => self.on_exit(id, &status),
@@ -79,15 +79,42 @@ impl Host {
         {
             host.clone_from(&self.options.name);
         }
+        let cost = results.cost();
         self.send(key.session, Frame::Results(Results { lane: key.number, ..results }));
+        self.change_credit(key, -(cost as isize));
     }
 
-    fn forward_output(&mut self, key: LaneKey, output: Output, resume: oneshot::Sender<()>) {
+    /// Takes credit from a lane, or returns some. A lane that has none starts no tasks.
+    pub(super) fn change_credit(&mut self, key: LaneKey, change: isize) {
         let Some(lane) = self.lanes.get_mut(&key) else { return };
-        lane.unread_output += output.data.len();
-        if lane.unread_output >= limits::OUTPUT_CREDIT_BYTES {
-            lane.paused.push(resume);
+        let was_paused = lane.credit <= 0;
+        lane.credit = lane.credit.saturating_add(change);
+        let paused = lane.credit <= 0;
+        if paused == was_paused {
+            return;
         }
+        self.send(key.session, Frame::Pause(Pause { lane: key.number, paused }));
+        if paused {
+            return self.revoke(key);
+        }
+        for runner in self.runners.values_mut().filter(|runner| runner.lane == Some(key)) {
+            runner.pause = None;
+        }
+        self.wake(key);
+    }
+
+    fn forward_output(
+        &mut self,
+        id: RunnerId,
+        key: LaneKey,
+        output: Output,
+        resume: oneshot::Sender<()>,
+    ) {
+        let cost = output.cost();
         self.send(key.session, Frame::Output(output));
+        self.change_credit(key, -(cost as isize));
+        if let Some(runner) = self.runners.get_mut(&id) {
+            runner.pause = self.lanes.get(&key).filter(|lane| lane.credit <= 0).map(|_| resume);
+        }
     }
 }

@@ -159,10 +159,7 @@ impl Host {
         for id in &receipt.fetched {
             lane.results.remove(id);
         }
-        lane.unread_output = lane.unread_output.saturating_sub(receipt.output_bytes as usize);
-        if lane.unread_output < limits::OUTPUT_CREDIT_BYTES {
-            lane.paused.clear();
-        }
+        self.change_credit(key, receipt.credit.try_into().unwrap_or(0));
     }
 
     fn recall(&mut self, key: LaneKey, count: usize) {
@@ -177,6 +174,7 @@ impl Host {
 
     fn close_lane(&mut self, key: LaneKey) {
         self.revoke(key);
+        self.turns.retain(|other| *other != key);
         if self.lanes.remove(&key).is_some() {
             // A runner that still works for the lane is in the middle of one of its tasks.
             self.runners.retain(|_, runner| runner.lane != Some(key));

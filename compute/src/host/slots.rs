@@ -4,12 +4,12 @@
 use std::time::{Duration, Instant};
 
 use super::{Host, LaneKey, RunnerId};
-use crate::{lane::FEED, process::Reporter, runner::Runner};
+use crate::{family, lane::FEED, process::Reporter, runner::Runner};
 
 const IDLE_LIFETIME: Duration = Duration::from_secs(60);
 const IDLE_RUNNERS_PER_SLOT: usize = 2;
 const START_TIMEOUT: Duration = Duration::from_secs(30);
-const SLOW_REVIEW: Duration = Duration::from_secs(5);
+const SLOW_REVIEW: Duration = Duration::from_secs(2);
 
 impl Host {
     pub(super) fn tend_slots(&mut self, now: Instant) {
@@ -35,7 +35,7 @@ impl Host {
     }
 
     fn free_slots(&self) -> usize {
-        let busy = self.runners.values().filter(|runner| runner.lane.is_some()).count();
+        let busy = self.runners.values().filter(|runner| runner.takes_slot()).count();
         (self.options.slots as usize).saturating_sub(busy)
     }
 
@@ -56,7 +56,7 @@ impl Host {
                 (self.lanes.get_mut(&key), self.runners.get_mut(&id))
             {
                 let count = lane.depth().min(lane.queue.len().div_ceil(free));
-                runner.lane = Some(key);
+                (runner.lane, runner.last_lane) = (Some(key), Some(key));
                 runner.feed(lane.queue.drain(..count), now);
                 self.turns.extend(lane.is_runnable().then_some(key));
             }
@@ -112,6 +112,15 @@ impl Host {
             self.refuse(key, format!("the program did not start there within {START_TIMEOUT:?}"));
         }
         self.retire_idle(now);
+        self.retire_littered();
+    }
+
+    /// Ends idle runners whose tasks left processes running, once those tasks' lane has closed.
+    fn retire_littered(&mut self) {
+        self.runners.retain(|_, runner| {
+            runner.last_lane.take_if(|key| !self.lanes.contains_key(key)).is_none()
+                || family::descendants(runner.process).next().is_none()
+        });
     }
 
     fn retire_idle(&mut self, now: Instant) {

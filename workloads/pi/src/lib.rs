@@ -11,6 +11,10 @@ use std::ops::Range;
 use jinni::prelude::*;
 use serde::{Deserialize, Serialize};
 
+/// This crate's source, by which two builds can tell that they have the same tasks.
+#[doc(hidden)]
+pub const SOURCE: &str = concat!(include_str!("lib.rs"), include_str!("kernel.rs"));
+
 /// Ten times what every digit of an `f64` needs, and a fraction of a second's work for one core.
 pub const DEFAULT_INTERVALS: u64 = 1_000_000_000;
 
