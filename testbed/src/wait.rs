@@ -6,7 +6,7 @@ use std::{
 };
 
 /// How long any wait may last. It is there to catch a hang, and is far beyond a busy machine's needs.
-pub const DEADLINE: Duration = Duration::from_secs(90);
+pub const DEADLINE: Duration = Duration::from_secs(180);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 

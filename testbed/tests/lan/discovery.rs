@@ -127,13 +127,21 @@ fn an_address_that_others_cannot_reach_costs_no_time_out() {
     // The useless addresses sort both before and after the good one.
     let [docker, office, vpn] = [(); 3].map(|()| lan.segment(Addressing::V4));
     let a = lan.machine("a", &[&docker, &office, &vpn]);
-    let desk = lan.machine("desk", &[&office]);
+    // To the useless addresses, the control's connections fail at once and the desk's hang.
+    let [control, desk] = ["control", "desk"].map(|name| lan.machine(name, &[&office]));
     desk.link(0).add_silent_gateway();
     a.serve(&["up", "--new"]);
-    desk.join(&a.invite());
+    let token = a.invite();
+    control.join(&token);
+    desk.join(&token);
 
     // Every run dials the lookup, the broker and, for its large argument, the host.
-    assert_can_take_under(DIAL_TIME_OUT, || probe(&desk, &["reverse", "300000"]).succeed().took);
+    let start = |client| probe(client, &["reverse", "300000"]);
+    start(&control).succeed();
+    assert_can_take_under(DIAL_TIME_OUT / 3, || {
+        let [unhindered, hindered] = [&control, &desk].map(start).map(|run| run.succeed().took);
+        hindered.saturating_sub(unhindered)
+    });
 }
 
 #[test]
