@@ -109,6 +109,14 @@ fn a_lost_lookup_does_not_keep_its_own_item_listed() {
 }
 
 #[test]
+fn an_item_that_expired_elsewhere_goes_with_the_lookup_that_failed_beside_it() {
+    let mut bench = Bench::new(&[1, 2], &[item(8, 1, 0), item(9, 1, 0)]);
+    assert_eq!(bench.hear(2, Change::Left(service(8))), []);
+    assert_eq!(bench.hear(2, Change::Expired(service(9))), []);
+    assert_eq!(bench.lose(1), [Removed(service(9))]);
+}
+
+#[test]
 fn a_service_set_aside_comes_back_after_a_capped_back_off() {
     let mut bench = Bench::new(&[1], &[item(9, 1, 0)]);
     for delay in [250, 500, 1000, 2000, 4000, 4000] {

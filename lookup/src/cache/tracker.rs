@@ -36,6 +36,8 @@ struct Entry {
     copies: Vec<(NodeId, Arc<Item>)>,
     /// When an orphan is given up. It never is while no lookup is watched.
     orphan_until: Option<Instant>,
+    /// When its lease ran out in some lookup, if nothing has been heard of it since.
+    expired_at: Option<Instant>,
     is_aside: bool,
     /// When it was last due back from being set aside, and after how long.
     aside: Option<(Instant, Duration)>,
@@ -58,7 +60,11 @@ impl Tracker {
                 for change in changes {
                     match change {
                         Change::Added(item) | Change::Changed(item) => self.hold(lookup, item),
-                        Change::Unmatched(id) | Change::Left(id) | Change::Expired(id) => {
+                        Change::Expired(id) => {
+                            self.entries.entry(id).and_modify(|it| it.expired_at = Some(now));
+                            self.release(lookup, id, Cause::Dropped, now);
+                        }
+                        Change::Unmatched(id) | Change::Left(id) => {
                             self.release(lookup, id, Cause::Dropped, now);
                         }
                     }
@@ -143,10 +149,10 @@ impl Tracker {
         let item = known.map_or_else(|| Arc::new(item), |entry| entry.item.clone());
         let entry = self.entries.entry(item.id).or_insert_with(|| {
             self.events.push(CacheEvent::Added(item.clone()));
-            let (copies, orphan_until, is_aside, aside) = Default::default();
-            Entry { item: item.clone(), copies, orphan_until, is_aside, aside }
+            let (copies, orphan_until, expired_at, is_aside, aside) = Default::default();
+            Entry { item: item.clone(), copies, orphan_until, expired_at, is_aside, aside }
         });
-        entry.orphan_until = None;
+        (entry.orphan_until, entry.expired_at) = (None, None);
         entry.copies.retain(|(holder, _)| *holder != lookup);
         entry.copies.push((lookup, item));
         self.events.extend(entry.adopt_newest());
@@ -158,7 +164,7 @@ impl Tracker {
         entry.copies.remove(place);
         if !entry.copies.is_empty() {
             self.events.extend(entry.adopt_newest());
-        } else if cause == Cause::Dropped {
+        } else if cause == Cause::Dropped || entry.expired_at.is_some_and(|it| now < it + GRACE) {
             self.remove(id);
         } else {
             self.alarms.insert((*entry.orphan_until.insert(now + GRACE), id));
