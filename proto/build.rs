@@ -24,6 +24,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         .boxed(".jinni.v1.Outcome.large_value")
         .boxed(".jinni.v1.Outcome.failure")
         .boxed(".jinni.v1.Results.host")
+        .boxed(".jinni.v1.Output.host")
+        .boxed(".jinni.v1.OpenLane.policy")
+        .boxed(".jinni.v1.AdmitLane.policy")
         .compile_fds(descriptors)?;
     Ok(())
 }

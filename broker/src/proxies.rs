@@ -7,7 +7,7 @@ use futures::StreamExt;
 use jinni_lookup::{CacheEvent, Discovery, Item, LookupCache, Template};
 use jinni_net::{Connection, Dialer, Outbox};
 use jinni_proto::{
-    ServiceId, service,
+    ServiceId,
     v1::{FromHost, compute_client::ComputeClient},
 };
 use tokio::{
@@ -35,9 +35,18 @@ impl Proxies {
         item.map(|item| item.addresses.clone()).unwrap_or_default()
     }
 
+    pub fn items(&self) -> Vec<Arc<Item>> {
+        self.0.iter().filter_map(|proxy| proxy.borrow().clone()).collect()
+    }
+
     /// Follows the lookups, with one task for each host.
-    pub async fn maintain(self, discovery: Discovery, events: mpsc::Sender<Event>) {
-        let cache = LookupCache::start(&discovery, Template::of_type(service::COMPUTE));
+    pub async fn maintain(
+        self,
+        discovery: Discovery,
+        hosts: Template,
+        events: mpsc::Sender<Event>,
+    ) {
+        let cache = LookupCache::start(&discovery, hosts);
         let mut changes = cache.events();
         let mut links = JoinSet::new();
         while let Some(change) = changes.next().await {

@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use jinni_lookup::Discovery;
+use futures::{Stream, StreamExt, stream};
+use jinni_lookup::{Discovery, Item, Template};
 use jinni_net::{Outbox, Outgoing, Peer};
 use jinni_proto::{
-    NodeId,
+    NodeId, ServiceId, UserId,
+    limits::LANE_BYTES,
+    service,
     v1::{
-        FromBroker, ToBroker,
+        self, FromBroker, HostsRequest, ToBroker,
         broker_server::{self, BrokerServer},
         to_broker::Frame,
     },
@@ -25,8 +28,6 @@ use crate::{
 
 /// When this is full, the streams that feed it wait.
 const EVENT_QUEUE: usize = 256;
-/// It is passed on to hosts, in a message that must not be over their limit.
-const MAX_PROGRAM_BYTES: usize = 1 << 16;
 
 /// A running broker. It stops when the last clone is dropped.
 #[derive(Clone)]
@@ -40,12 +41,24 @@ pub struct Broker {
 impl Broker {
     /// Starts watching for hosts.
     pub fn start(discovery: &Discovery) -> Self {
+        Self::watching(discovery, Template::of_type(service::COMPUTE))
+    }
+
+    /// A private broker for one host, with which a client calls that host directly.
+    pub fn for_host(discovery: &Discovery, host: ServiceId) -> Self {
+        Self::watching(
+            discovery,
+            Template { id: Some(host), ..Template::of_type(service::COMPUTE) },
+        )
+    }
+
+    fn watching(discovery: &Discovery, hosts: Template) -> Self {
         let (events, inbox) = mpsc::channel(EVENT_QUEUE);
         let (publisher, standing) = watch::channel(Standing::default());
         let proxies = Proxies::default();
         let tasks = [
             tokio::spawn(driver::drive(inbox, publisher)),
-            tokio::spawn(proxies.clone().maintain(discovery.clone(), events.clone())),
+            tokio::spawn(proxies.clone().maintain(discovery.clone(), hosts, events.clone())),
         ];
         Self { events, proxies, standing, _tasks: Arc::new(tasks.map(AbortOnDropHandle::new)) }
     }
@@ -58,6 +71,41 @@ impl Broker {
     /// Where a host is listed; empty if it is not.
     pub fn addresses(&self, host: NodeId) -> Vec<String> {
         self.proxies.addresses(host.into())
+    }
+
+    /// Runs the job on a client's stream, and returns the broker's side.
+    pub async fn attach(
+        &self,
+        user: UserId,
+        mut frames: impl Stream<Item = Result<ToBroker, Status>> + Send + Unpin + 'static,
+    ) -> Result<Outgoing<Result<FromBroker, Status>>, Status> {
+        let Some(ToBroker { frame: Some(Frame::Start(program)) }) =
+            frames.next().await.transpose()?
+        else {
+            return Err(Status::invalid_argument("a job begins with its program"));
+        };
+        if program.encoded_len() > LANE_BYTES {
+            return Err(Status::invalid_argument(format!(
+                "a program's description is over the limit of {LANE_BYTES} bytes"
+            )));
+        }
+        let (outbox, outgoing) = Outbox::new();
+        let (events, job) = (self.events.clone(), JobKey::unique());
+        tokio::spawn(async move {
+            events.send(Event::JobStarted { job, user, program, outbox }).await?;
+            let fault = loop {
+                match frames.next().await.transpose() {
+                    Ok(Some(ToBroker { frame: Some(frame) })) => {
+                        events.send(Event::FromClient(job, frame)).await?;
+                    }
+                    // A later release's frame.
+                    Ok(Some(_)) => {}
+                    end => break end.err(),
+                }
+            };
+            events.send(Event::JobEnded(job, fault)).await
+        });
+        Ok(outgoing)
     }
 
     /// The gRPC service.
@@ -75,31 +123,13 @@ impl broker_server::Broker for Broker {
         request: Request<Streaming<ToBroker>>,
     ) -> Result<Response<Self::RunStream>, Status> {
         let user = Peer::of(&request)?.user;
-        let mut frames = request.into_inner();
-        let Some(ToBroker { frame: Some(Frame::Start(program)) }) = frames.message().await? else {
-            return Err(Status::invalid_argument("a job begins with its program"));
-        };
-        if program.encoded_len() > MAX_PROGRAM_BYTES {
-            return Err(Status::invalid_argument(format!(
-                "a program's description is over the limit of {MAX_PROGRAM_BYTES} bytes"
-            )));
-        }
-        let (outbox, outgoing) = Outbox::new();
-        let (events, job) = (self.events.clone(), JobKey::unique());
-        tokio::spawn(async move {
-            events.send(Event::JobStarted { job, user, program, outbox }).await?;
-            let fault = loop {
-                match frames.message().await {
-                    Ok(Some(ToBroker { frame: Some(frame) })) => {
-                        events.send(Event::FromClient(job, frame)).await?;
-                    }
-                    // A later release's frame.
-                    Ok(Some(_)) => {}
-                    end => break end.err(),
-                }
-            };
-            events.send(Event::JobEnded(job, fault)).await
-        });
-        Ok(Response::new(outgoing))
+        self.attach(user, request.into_inner()).await.map(Response::new)
+    }
+
+    type HostsStream = stream::Iter<std::vec::IntoIter<Result<v1::Item, Status>>>;
+
+    async fn hosts(&self, _: Request<HostsRequest>) -> Result<Response<Self::HostsStream>, Status> {
+        let items = self.proxies.items().into_iter().map(|item| Ok(Item::clone(&item).into_wire()));
+        Ok(Response::new(stream::iter(items.collect::<Vec<_>>())))
     }
 }

@@ -54,8 +54,7 @@ impl Submit for AnyTask {
     }
 
     fn decode(task: &'static Registration, value: Bytes) -> Result<AnyOutput, Error> {
-        // A slice would keep its whole receive buffer alive.
-        Ok(AnyOutput { task, value: value.into() })
+        Ok(AnyOutput::new(task, &value))
     }
 }
 
@@ -63,10 +62,16 @@ impl Submit for AnyTask {
 #[derive(Clone)]
 pub struct AnyOutput {
     task: &'static Registration,
-    value: Vec<u8>,
+    value: Bytes,
 }
 
 impl AnyOutput {
+    pub(crate) fn new(task: &'static Registration, value: &Bytes) -> Self {
+        // A small value is a slice, which would keep its whole receive buffer alive.
+        let is_small = value.len() <= jinni_proto::limits::INLINE_BYTES;
+        Self { task, value: if is_small { Bytes::copy_from_slice(value) } else { value.clone() } }
+    }
+
     /// The full path of the type of the task that made it.
     pub fn task_name(&self) -> &'static str {
         self.task.name()

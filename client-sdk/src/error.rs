@@ -19,6 +19,12 @@ pub enum Error {
         /// What was wrong.
         message: String,
     },
+    /// The task was cancelled, or its parent ended.
+    #[error("the task was cancelled")]
+    Cancelled,
+    /// An at-most-once task was submitted by a task that may itself be run again.
+    #[error("a task that submits at-most-once tasks must itself be submitted with at_most_once()")]
+    RepeatableParent,
     /// The filter is malformed.
     #[error("{0}")]
     Filter(String),
@@ -37,8 +43,8 @@ pub enum Error {
     /// The broker refused the job, and would again.
     #[error("the grid refused this job: {0}")]
     Refused(String),
-    /// The embedded grid's one host cannot take the task. On a real grid, the task would wait.
-    #[error("{0}\nthis is an embedded grid, so no other host will come")]
+    /// No host can take the task, and none will come that can.
+    #[error("{0}")]
     NoHost(String),
     /// A task printed, and this program's stdout is closed or full.
     #[error("cannot print the tasks' output: {0}")]
@@ -83,6 +89,10 @@ pub enum FailureKind {
     UnknownTask,
     /// The task or its output could not be serialized, stored or read on the host.
     Encoding,
+    /// It ran past its time-out, and was killed.
+    TimedOut,
+    /// It runs at most once, and may have started, finished or neither.
+    OutcomeUnknown,
 }
 
 impl fmt::Display for FailureKind {
@@ -91,6 +101,8 @@ impl fmt::Display for FailureKind {
             Self::Error | Self::Encoding => "failed",
             Self::Panic => "panicked",
             Self::Crash => "crashed",
+            Self::TimedOut => "timed out",
+            Self::OutcomeUnknown => "has an unknown outcome",
             Self::UnknownTask => "is unknown",
         })
     }
@@ -103,6 +115,8 @@ impl TaskFailure {
             Cause::Panic => FailureKind::Panic,
             Cause::Crash | Cause::Killed => FailureKind::Crash,
             Cause::UnknownTask => FailureKind::UnknownTask,
+            Cause::TimedOut => FailureKind::TimedOut,
+            Cause::OutcomeUnknown => FailureKind::OutcomeUnknown,
             Cause::Encoding => FailureKind::Encoding,
         };
         Box::new(Self { task, kind, host: inert(&failure.host), message: inert(&failure.message) })

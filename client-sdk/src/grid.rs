@@ -2,22 +2,24 @@
 
 use std::{fmt, sync::Arc};
 
-use futures::executor::block_on;
-use jinni_lookup::Filter;
+use jinni_lookup::{Filter, Item};
 
 use crate::{
-    Error, Map, Submit, TaskHandle,
-    client::{Client, Lane},
+    Error, Events, Host, HostInfo, Listener, Lookup, Map, Submit, TaskHandle,
+    client::{Client, Engine, Lane, Observer, Spec},
     map::Order,
+    program,
+    runner::block_on,
 };
 
-/// A connection to a grid, and a choice of its hosts. Clones share the connection.
+/// A connection to a grid, with a choice of hosts and options. Clones share the connection.
 ///
 /// When the last clone, handle and map are gone, unfinished tasks are cancelled.
 #[derive(Clone)]
 pub struct Grid {
     /// The lane for single tasks.
-    lane: Arc<Lane>,
+    pub(crate) lane: Arc<Lane>,
+    pub(crate) observer: Option<Arc<Observer>>,
 }
 
 /// Where to find a grid, for [`Grid::open`].
@@ -50,7 +52,8 @@ impl Grid {
 
     /// [`Grid::connect`], with options.
     pub async fn open(options: GridOptions) -> Result<Self, Error> {
-        Ok(Self { lane: Client::start(options).await?.shared_lane("") })
+        program::is_test_harness()?;
+        Ok(Self::new(&Client::connected(Engine::start(options).await?).await?, Spec::default()))
     }
 
     /// [`Grid::connect`], for programs with no async code.
@@ -63,46 +66,101 @@ impl Grid {
         block_on(Self::local())
     }
 
-    /// The same grid, narrowed to the hosts that pass `filter`, such as
-    /// `"cores >= 8 && os == 'linux'"`.
-    ///
-    /// If no host passes, tasks wait for one, and stderr says what excludes each.
-    pub fn on(&self, filter: &str) -> Result<Self, Error> {
-        let parse = |text: &str| Filter::parse(text).map_err(|it| Error::Filter(it.to_string()));
-        parse(filter)?;
-        let both = match (self.lane.filter(), filter.trim()) {
-            ("", only) | (only, "") => only.to_owned(),
-            // The line breaks end any comments.
-            (old, new) => parse(&format!("({old}\n) && ({new}\n)"))?.to_string(),
-        };
-        Ok(Self { lane: self.lane.client().shared_lane(&both) })
+    /// Starts a task now. Await the handle, or [`wait`](TaskHandle::wait), when you like.
+    #[must_use = "a task's failure is seen only through its handle, or a listener"]
+    pub fn submit<T: Submit>(&self, task: T) -> TaskHandle<T> {
+        TaskHandle::start(self.lane.clone(), self.observer.clone(), task)
     }
 
-    /// Starts a task now. Await the handle, or [`wait`](TaskHandle::wait), when you like.
-    pub fn submit<T: Submit>(&self, task: T) -> TaskHandle<T> {
-        TaskHandle::start(self.lane.clone(), task)
+    /// Starts a task whose events `listener` hears, its result among them.
+    pub fn submit_with<T: Submit>(&self, task: T, listener: impl Listener) -> TaskHandle<T> {
+        self.with_listener(listener).submit(task)
+    }
+
+    /// Starts a task, and returns its events too. The stream ends with the final one.
+    pub fn submit_watched<T: Submit>(&self, task: T) -> (TaskHandle<T>, Events) {
+        let (watched, events) = self.with_events();
+        (watched.submit(task), events)
     }
 
     /// Runs tasks in parallel, and yields their results in the order of the input.
     ///
     /// The iterator is read only as results are consumed, so it may be endless.
     pub fn map<I: IntoIterator<Item: Submit>>(&self, tasks: I) -> Map<I::IntoIter> {
-        Map::start(self.lane.sibling(), tasks.into_iter(), Order::Input)
+        Map::start(self, tasks.into_iter(), Order::Input)
     }
 
     /// Like [`Grid::map`], but yields each result as soon as it is ready.
     pub fn map_unordered<I: IntoIterator<Item: Submit>>(&self, tasks: I) -> Map<I::IntoIter> {
-        Map::start(self.lane.sibling(), tasks.into_iter(), Order::Completion)
+        Map::start(self, tasks.into_iter(), Order::Completion)
     }
 
     /// How many tasks the whole grid can run at once, as last heard.
     pub fn slots(&self) -> usize {
         self.lane.client().slots()
     }
+
+    /// Proxies for the hosts that the broker knows and this view accepts, by name. Each keeps this
+    /// view's options, and runs tasks with no broker in the path.
+    pub async fn hosts(&self) -> Result<Vec<Host>, Error> {
+        let route = self.engine().route.clone();
+        self.proxies(self.engine().run(async move { route.brokers_hosts().await }).await?)
+    }
+
+    /// [`Grid::hosts`], for code that is not async.
+    pub fn hosts_blocking(&self) -> Result<Vec<Host>, Error> {
+        block_on(self.hosts())
+    }
+
+    /// The lookups of this grid.
+    pub fn lookup(&self) -> Lookup {
+        Lookup { engine: self.engine().clone() }
+    }
+
+    pub(crate) fn new(client: &Arc<Client>, spec: Spec) -> Self {
+        Self { lane: client.shared_lane(spec), observer: None }
+    }
+
+    pub(crate) fn spec(&self) -> &Spec {
+        self.lane.spec()
+    }
+
+    pub(crate) fn engine(&self) -> &Arc<Engine> {
+        self.lane.client().engine()
+    }
+
+    /// The same view, with a change to how its tasks are run.
+    pub(crate) fn with(&self, change: impl FnOnce(&mut Spec)) -> Self {
+        self.through(self.lane.client(), change)
+    }
+
+    pub(crate) fn proxies(&self, items: Vec<Arc<Item>>) -> Result<Vec<Host>, Error> {
+        program::is_test_harness()?;
+        let spec = self.spec();
+        let filter = Filter::parse(&spec.filter).map_err(|it| Error::Filter(it.to_string()))?;
+        let infos =
+            items.into_iter().filter(|it| filter.matches(&it.attributes)).map(HostInfo::new);
+        let proxy = |info: HostInfo| {
+            let client = Client::direct(self.engine(), info.service_id(), info.slots());
+            // The choice has been made, and must not be undone by a change of load.
+            let grid =
+                self.through(&client, |spec| (spec.filter, spec.predicates) = <_>::default());
+            Host { info, grid }
+        };
+        let mut hosts: Vec<_> = infos.filter(|info| spec.accepts(info)).map(proxy).collect();
+        hosts.sort_by_cached_key(|host| (host.name().to_owned(), host.info.service_id()));
+        Ok(hosts)
+    }
+
+    fn through(&self, client: &Arc<Client>, change: impl FnOnce(&mut Spec)) -> Self {
+        let mut spec = Spec { nest: None, ..self.spec().clone() };
+        change(&mut spec);
+        Self { observer: self.observer.clone(), ..Self::new(client, spec) }
+    }
 }
 
 impl fmt::Debug for Grid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Grid").field("filter", &self.lane.filter()).finish_non_exhaustive()
+        f.debug_struct("Grid").field("filter", &self.spec().filter).finish_non_exhaustive()
     }
 }

@@ -4,37 +4,54 @@ use std::{
     marker::PhantomData,
     pin::Pin,
     sync::Arc,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
 };
 
 use futures::{FutureExt, channel::oneshot};
 
 use crate::{
-    Error, Submit,
-    client::{Answer, Encoder, Lane},
+    Error, Submit, TaskId,
+    client::{Answer, Encoder, Lane, Observer},
 };
 
-/// A task that has been started. Dropping the handle does not stop the task.
-#[must_use = "a task's failure is seen only through its handle"]
+/// A task that has been started.
+///
+/// Dropping the handle leaves the task running, except inside a task, where it cancels the child.
 pub struct TaskHandle<T> {
     answer: oneshot::Receiver<Answer>,
-    _lane: Arc<Lane>,
+    lane: Arc<Lane>,
+    index: u64,
+    cancels_on_drop: bool,
     _task: PhantomData<fn() -> T>,
 }
 
 impl<T: Submit> TaskHandle<T> {
-    pub(crate) fn start(lane: Arc<Lane>, task: T) -> Self {
+    pub(crate) fn start(lane: Arc<Lane>, observer: Option<Arc<Observer>>, task: T) -> Self {
         let (reply, answer) = oneshot::channel();
-        match Encoder::default().encode(lane.next_id(), task) {
-            Ok(submission) => lane.push(submission.with_reply(reply), true),
-            Err(failed) => drop(reply.send(failed)),
-        }
-        Self { answer, _lane: lane, _task: PhantomData }
+        // A child that has a listener is heard of without its handle.
+        let cancels_on_drop = lane.spec().scope.is_some() && observer.is_none();
+        let index = lane.next_index();
+        lane.push(Encoder::default().encode(index, observer, task).with_reply(reply), true);
+        Self { answer, lane, index, cancels_on_drop, _task: PhantomData }
     }
 
-    /// Blocks until the task ends, for programs with no async code.
+    /// Blocks until the task ends, for code that is not async. Inside a task, this frees the slot
+    /// just as awaiting does.
     pub fn wait(self) -> Result<T::Output, Error> {
-        futures::executor::block_on(self)
+        crate::runner::block_on(self)
+    }
+}
+
+impl<T> TaskHandle<T> {
+    /// The id in this task's events.
+    pub fn id(&self) -> TaskId {
+        self.lane.id(self.index)
+    }
+
+    /// Drops the task, or kills it and its descendants if it is running. Its result is then
+    /// [`Error::Cancelled`], unless it had already come.
+    pub fn cancel(&self) {
+        self.lane.cancel(self.index);
     }
 }
 
@@ -42,6 +59,16 @@ impl<T: Submit> Future for TaskHandle<T> {
     type Output = Result<T::Output, Error>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.answer.poll_unpin(cx).map(|answer| answer.map_err(|_| Error::Stopped)?.decode::<T>())
+        let answer = ready!(self.answer.poll_unpin(cx));
+        self.cancels_on_drop = false;
+        Poll::Ready(answer.map_err(|_| Error::Cancelled)?.decode::<T>())
+    }
+}
+
+impl<T> Drop for TaskHandle<T> {
+    fn drop(&mut self) {
+        if self.cancels_on_drop {
+            self.cancel();
+        }
     }
 }

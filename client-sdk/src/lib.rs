@@ -31,10 +31,15 @@
 
 mod any_task;
 mod client;
+mod context;
 mod error;
+mod event;
 mod grid;
 mod handle;
+mod host;
+mod lookup;
 mod map;
+mod options;
 mod program;
 mod registry;
 mod runner;
@@ -43,18 +48,23 @@ mod task;
 pub use any_task::{AnyOutput, AnyTask};
 /// Bytes that are cheap to clone, and the fastest type for bulk data in a task.
 pub use bytes::Bytes;
+pub use context::TaskContext;
 pub use error::{Error, FailureKind, TaskFailure};
+pub use event::{Emitted, Event, EventKind, Events, Listener, TaskId};
 pub use grid::{Grid, GridOptions};
 pub use handle::TaskHandle;
+pub use host::{Host, HostInfo};
 pub use jinni_macros::{main, task};
+pub use jinni_proto::{Attributes, Value};
+pub use lookup::Lookup;
 pub use map::Map;
-pub use task::{Submit, Task, TaskContext, TaskResult};
+pub use task::{Submit, Task, TaskResult};
 
 /// What most programs need: `use jinni::prelude::*`.
 pub mod prelude {
     pub use futures::{StreamExt, TryStreamExt};
 
-    pub use crate::{AnyTask, Grid, Task, TaskContext, TaskResult};
+    pub use crate::{AnyTask, Event, EventKind, Grid, Task, TaskContext, TaskResult};
 }
 
 /// What the macros expand to. It may change in any release.

@@ -3,14 +3,15 @@
 use std::{
     collections::VecDeque,
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll},
 };
 
 use futures::Stream;
 
 use crate::{
-    Error, Submit,
-    client::{Answer, Encoder, Lane},
+    Error, Grid, Submit,
+    client::{Answer, Encoder, Lane, Observer},
 };
 
 /// How far a map reads ahead of its consumer: in tasks, and in bytes of arguments and results.
@@ -32,7 +33,8 @@ pub(crate) enum Order {
 /// Dropping it cancels the tasks that are unfinished.
 #[must_use = "a map runs only as far as its results are consumed"]
 pub struct Map<I> {
-    lane: Lane,
+    lane: Arc<Lane>,
+    observer: Option<Arc<Observer>>,
     tasks: Option<I>,
     encoder: Encoder,
     order: Order,
@@ -69,9 +71,10 @@ impl Credit {
 }
 
 impl<I: Iterator<Item: Submit>> Map<I> {
-    pub(crate) fn start(lane: Lane, tasks: I, order: Order) -> Self {
+    pub(crate) fn start(grid: &Grid, tasks: I, order: Order) -> Self {
         let mut map = Self {
-            lane,
+            lane: grid.lane.sibling(),
+            observer: grid.observer.clone(),
             tasks: Some(tasks),
             encoder: Encoder::default(),
             order,
@@ -86,7 +89,7 @@ impl<I: Iterator<Item: Submit>> Map<I> {
 
     /// The same results as an iterator, for programs with no async code.
     pub fn blocking(self) -> impl Iterator<Item = Result<<I::Item as Submit>::Output, Error>> {
-        futures::executor::block_on_stream(self)
+        crate::runner::block_on_stream(self)
     }
 
     fn refill(&mut self) {
@@ -95,18 +98,15 @@ impl<I: Iterator<Item: Submit>> Map<I> {
             && self.credit.allows_another(slots)
         {
             let Some(task) = tasks.next() else {
-                self.tasks = None;
+                // With the observer gone, a stream of events ends when the last task does.
+                (self.tasks, self.observer) = (None, None);
                 return self.lane.flush();
             };
             let id = self.credit.submitted as u64;
             self.credit.submitted += 1;
-            match self.encoder.encode(id, task) {
-                Ok(submission) => {
-                    self.credit.argument_bytes += submission.body_bytes();
-                    self.lane.push(submission, false);
-                }
-                Err(failed) => self.line_up(failed),
-            }
+            let submission = self.encoder.encode(id, self.observer.clone(), task);
+            self.credit.argument_bytes += submission.body.len();
+            self.lane.push(submission, false);
         }
     }
 
@@ -127,6 +127,14 @@ impl<I: Iterator<Item: Submit>> Map<I> {
 }
 
 impl<I> Unpin for Map<I> {}
+
+impl<I> Drop for Map<I> {
+    fn drop(&mut self) {
+        if self.credit.answered < self.credit.submitted {
+            self.lane.abandon();
+        }
+    }
+}
 
 impl<I: Iterator<Item: Submit>> Stream for Map<I> {
     type Item = Result<<I::Item as Submit>::Output, Error>;

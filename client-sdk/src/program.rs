@@ -1,10 +1,13 @@
 //! The running executable, as the code that travels to hosts.
 
-use std::{fs, io, sync::OnceLock};
+use std::{
+    fs, io,
+    sync::{LazyLock, OnceLock},
+};
 
 use jinni_proto::{
     BlobId,
-    v1::{Build, Chunk, Program},
+    v1::{Build, Chunk},
 };
 use object::{
     NativeEndian,
@@ -42,18 +45,25 @@ impl Executable {
         self.chunks.get_or_init(compress).clone()
     }
 
-    pub fn program(&self, preinstalled: String, test_harness: bool) -> Program {
-        let build = Build { target: jinni_proto::target(), executable: Some(self.blob.to_wire()) };
-        Program { builds: vec![build], preinstalled, test_harness }
+    pub fn build(&self) -> Build {
+        Build { target: jinni_proto::target(), executable: Some(self.blob.to_wire()) }
     }
 }
 
-/// Whether `cargo test` built this executable, whose `main` then cannot have an attribute.
+/// Whether `cargo test` built this executable, whose `main` then cannot have an attribute. Any
+/// other program that lacks the attribute is an error.
 pub(crate) fn is_test_harness() -> Result<bool, Error> {
-    let is_doctest = fs::read_link(OWN_EXECUTABLE).is_ok_and(|path| path.ends_with("rust_out"));
-    // Every harness reads this variable. It is spelled at run time, or every program would have it.
-    let marker = std::hint::black_box("rust_test_threads").to_ascii_uppercase();
-    Ok(is_doctest || memchr::memmem::find(&map_own_executable()?, marker.as_bytes()).is_some())
+    static IS_HARNESS: LazyLock<Result<bool, Error>> = LazyLock::new(|| {
+        let is_doctest = fs::read_link(OWN_EXECUTABLE).is_ok_and(|path| path.ends_with("rust_out"));
+        // Every harness reads this variable. It is spelled at run time, or every program would have it.
+        let marker = std::hint::black_box("rust_test_threads").to_ascii_uppercase();
+        Ok(is_doctest || memchr::memmem::find(&map_own_executable()?, marker.as_bytes()).is_some())
+    });
+    if runner::has_entry() {
+        Ok(false)
+    } else {
+        IS_HARNESS.clone()?.then_some(true).ok_or(Error::MissingMain)
+    }
 }
 
 fn map_own_executable() -> Result<Bytes, Error> {
@@ -72,7 +82,9 @@ fn without_debug_info(file: &[u8]) -> Option<Vec<u8>> {
     let is_loose = |section: &<FileHeader64<NativeEndian> as FileHeader>::SectionHeader| {
         !section.sh_flags(ENDIAN).contains(SHF_ALLOC) && section.sh_type(ENDIAN) != SHT_NULL
     };
-    table.iter().find(|section| is_loose(section) && is_debug(section))?;
+    table
+        .iter()
+        .find(|section| is_loose(section) && is_debug(section) && section.sh_size(ENDIAN) > 0)?;
 
     let segments = header.program_headers(ENDIAN, file).ok()?;
     let loaded = segments.iter().map(|it| it.p_offset(ENDIAN) + it.p_filesz(ENDIAN)).max()?;

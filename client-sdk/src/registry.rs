@@ -55,10 +55,7 @@ impl Registration {
     }
 
     pub(crate) fn kind(&self) -> u64 {
-        *self.kind.get_or_init(|| {
-            let hash = blake3::hash(self.name().as_bytes());
-            u64::from_le_bytes(std::array::from_fn(|index| hash.as_bytes()[index]))
-        })
+        *self.kind.get_or_init(|| kind_of(self.name()))
     }
 
     pub(crate) fn decode_output<O: DeserializeOwned>(&self, value: &[u8]) -> Result<O, Error> {
@@ -69,6 +66,12 @@ impl Registration {
     pub(crate) fn encoding_error(&self, message: String) -> Error {
         Error::Encoding { task: self.name(), message }
     }
+}
+
+/// The number that stands for a type's name on the wire.
+pub(crate) fn kind_of(name: &str) -> u64 {
+    let hash = blake3::hash(name.as_bytes());
+    u64::from_le_bytes(std::array::from_fn(|index| hash.as_bytes()[index]))
 }
 
 fn run<T: Task>(

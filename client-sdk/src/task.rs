@@ -1,12 +1,10 @@
 //! What a user implements: a task, and what it is given when it runs.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    Error,
+    Error, TaskContext,
     registry::{Registered, Registration},
 };
 
@@ -22,19 +20,6 @@ pub trait Task: Serialize + DeserializeOwned + Registered + 'static {
 
     /// Does the work. It has a core to itself, so it may block; it may also use Tokio.
     fn execute(self, cx: TaskContext) -> impl Future<Output = TaskResult<Self::Output>>;
-}
-
-/// A running task's view of where it is.
-#[derive(Clone, Debug)]
-pub struct TaskContext {
-    pub(crate) host_name: Arc<str>,
-}
-
-impl TaskContext {
-    /// The name of the host that runs this task.
-    pub fn host_name(&self) -> &str {
-        &self.host_name
-    }
 }
 
 /// What a [`Grid`](crate::Grid) accepts: any [`Task`], or an [`AnyTask`](crate::AnyTask).

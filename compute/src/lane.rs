@@ -1,10 +1,10 @@
 //! One lane on this host: its program, its unstarted tasks, and what its client has yet to fetch.
 
-use std::{collections::VecDeque, path::PathBuf, time::Duration};
+use std::{collections::VecDeque, path::PathBuf, sync::Arc, time::Duration};
 
 use jinni_proto::{
-    BlobId, Pace, UserId, limits,
-    v1::{AdmitLane, Task},
+    BlobId, Pace, UserId, amount, limits, names,
+    v1::{AdmitLane, Policy, Task},
 };
 use jinni_store::{Kind, Pin, Store};
 use rustc_hash::FxHashMap;
@@ -30,11 +30,17 @@ pub(crate) struct Code {
     /// `None` for the host's own executable.
     pub executable: Option<BlobId>,
     pub test_harness: bool,
+    pub cores: usize,
 }
 
 pub(crate) struct Lane {
     pub code: Code,
     pub program: Option<Pin>,
+    pub policy: Arc<Policy>,
+    /// What a runner is told before its first task of this lane.
+    pub briefing: AdmitLane,
+    /// Whether a task has waited for children. Those behind it in a runner would be stuck.
+    pub has_suspended: bool,
     /// Tasks that need only a slot, and perhaps the program.
     pub queue: VecDeque<Held>,
     /// Tasks whose bodies are on their way.
@@ -54,7 +60,8 @@ impl Lane {
         options: &ComputeOptions,
     ) -> Result<Self, String> {
         let user = UserId::from_wire(&admit.user).map_err(|cause| cause.to_string())?;
-        let program = admit.program.unwrap_or_default();
+        let program = admit.program.clone().unwrap_or_default();
+        let policy: Arc<Policy> = admit.policy.clone().unwrap_or_default().into();
         let executable = if program.is_preinstalled(&options.preinstalled) {
             None
         } else {
@@ -66,8 +73,16 @@ impl Lane {
             Some(BlobId::from_wire(build.executable.as_ref()).map_err(|cause| cause.to_string())?)
         };
         Ok(Self {
-            code: Code { user, executable, test_harness: program.test_harness },
+            code: Code {
+                user,
+                executable,
+                test_harness: program.test_harness,
+                cores: policy.width(),
+            },
             program: executable.map(|blob| store.pin(user, blob, Kind::Program)),
+            policy,
+            briefing: admit,
+            has_suspended: false,
             queue: VecDeque::new(),
             arriving: Vec::new(),
             pace: Pace::default(),
@@ -89,7 +104,16 @@ impl Lane {
 
     /// How many tasks one runner should hold.
     pub fn depth(&self) -> usize {
+        // The host times a task from when it is sent, and must know if it may have started.
+        if self.has_suspended || self.policy.at_most_once || self.policy.timeout().is_some() {
+            return 1;
+        }
         FEED.as_nanos().div_ceil(self.pace.within(FEED / MAX_FEED_TASKS, FEED).as_nanos()) as usize
+    }
+
+    /// How many GPUs each task has.
+    pub fn gpus(&self) -> usize {
+        self.policy.resources.get(names::GPUS).map_or(0, |it| it.div_ceil(amount(1.0)) as usize)
     }
 
     /// Queues the tasks whose bodies have come.

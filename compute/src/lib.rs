@@ -2,6 +2,7 @@
 
 mod facts;
 mod family;
+mod gpus;
 mod host;
 mod lane;
 mod process;
@@ -12,5 +13,5 @@ pub mod wire;
 
 pub use facts::{LoadMeter, detect};
 pub use family::kill_descendants;
-pub use service::{Compute, ComputeOptions};
+pub use service::{Compute, ComputeOptions, Surroundings};
 pub use turnstile::Turnstile;

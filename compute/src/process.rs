@@ -16,8 +16,8 @@ use std::{
 };
 
 use bytes::{Bytes, BytesMut};
-use futures::{StreamExt, future::OptionFuture};
-use jinni_net::Outgoing;
+use futures::StreamExt;
+use jinni_net::{Outgoing, Tunnel};
 use jinni_proto::v1::{FromRunner, ToRunner, from_runner};
 use rustix::{
     io::ioctl_fionread,
@@ -36,13 +36,14 @@ use tokio::{
 
 use crate::{
     Turnstile, family,
+    gpus::Gpus,
     host::{Event, RunnerId},
+    lane::Code,
     wire,
 };
 
 /// All that a task sees of the host's environment. The host's token, above all, is not here.
-const INHERITED: [&str; 11] = [
-    "CUDA_VISIBLE_DEVICES",
+const INHERITED: [&str; 10] = [
     "HOME",
     "LANG",
     "LC_ALL",
@@ -54,8 +55,8 @@ const INHERITED: [&str; 11] = [
     "TZ",
     "USER",
 ];
-/// A task has one slot, so libraries must not start a thread for every core.
-const ONE_THREAD: [&str; 2] = ["RAYON_NUM_THREADS", "OMP_NUM_THREADS"];
+/// Libraries must start a thread for each reserved core, not for each of the machine's.
+const THREAD_COUNTS: [&str; 2] = ["RAYON_NUM_THREADS", "OMP_NUM_THREADS"];
 const READ_BYTES: usize = 16 << 10;
 const READABLE: Interest = Interest::READABLE;
 /// Between the end of a runner's socket and of its process.
@@ -64,13 +65,14 @@ const EXIT_PATIENCE: Duration = Duration::from_secs(1);
 /// What a runner's process tells the host.
 pub(crate) enum Report {
     Frame(from_runner::Frame),
-    /// Written while the task with `ticket` ran. No more is read until `resume` is dropped.
+    /// Written while the task with `ticket` ran.
     Output {
         ticket: Option<u64>,
         stderr: bool,
         data: Bytes,
-        resume: oneshot::Sender<()>,
     },
+    /// Follows output of any kind. No more is read until the sender is dropped.
+    Pause(oneshot::Sender<()>),
     Exited(io::Result<ExitStatus>),
 }
 
@@ -109,12 +111,14 @@ impl Drop for Doomed {
 impl Process {
     pub fn spawn(
         executable: &Path,
-        test_harness: bool,
+        code: Code,
+        gpus: &Gpus,
         folder: &Path,
         turnstile: Arc<Turnstile>,
+        tunnel: &Tunnel,
     ) -> io::Result<Self> {
         let (ours, theirs) = StdUnixStream::pair()?;
-        wire::send_turnstile(&ours, &turnstile)?;
+        wire::send_gear(&ours, &turnstile, tunnel)?;
         ours.set_nonblocking(true)?;
         let socket = UnixStream::from_std(ours)?;
         let (stdout, stdout_writer) = output_pipe()?;
@@ -124,10 +128,11 @@ impl Process {
             .arg0("jinni-runner")
             .env_clear()
             .envs(env::vars_os().filter(|(name, _)| is_inherited(name)))
-            .envs(ONE_THREAD.map(|name| (name, "1")))
+            .envs(THREAD_COUNTS.map(|name| (name, code.cores.to_string())))
+            .envs(gpus.environment())
             .env(
                 wire::RUNNER_VARIABLE,
-                if test_harness { wire::BEFORE_MAIN } else { wire::IN_MAIN },
+                if code.test_harness { wire::BEFORE_MAIN } else { wire::IN_MAIN },
             )
             .current_dir(folder)
             .stdin(OwnedFd::from(theirs))
@@ -206,6 +211,13 @@ impl Reporter {
         Ok(())
     }
 
+    async fn await_credit(&self) -> io::Result<()> {
+        let (resume, resumed) = oneshot::channel();
+        self.report(Report::Pause(resume)).await?;
+        let _ = resumed.await;
+        Ok(())
+    }
+
     /// Taken before reading, so that nothing is lost if the reader is cancelled.
     async fn reserve(&self) -> io::Result<mpsc::Permit<'_, Event>> {
         self.events.reserve().await.map_err(|_| io::Error::other("the host has stopped"))
@@ -223,7 +235,6 @@ struct Reader {
 impl Reader {
     /// Reports frames and output in order, until the socket ends. Safe to cancel.
     async fn follow(&mut self) -> io::Result<()> {
-        let mut paused: Option<oneshot::Receiver<()>> = None;
         let mut open = [true; 2];
         loop {
             self.frames.reserve(READ_BYTES);
@@ -233,18 +244,19 @@ impl Reader {
                     if count? == 0 {
                         return Ok(());
                     }
-                    self.report_frames().await?;
+                    if self.report_frames().await? {
+                        self.reporter.await_credit().await?;
+                    }
                     continue;
                 }
-                Some(_) = OptionFuture::from(paused.as_mut()) => {
-                    paused = None;
-                    continue;
-                }
-                ready = self.pipes[0].ready(READABLE), if open[0] && paused.is_none() => (0, ready?),
-                ready = self.pipes[1].ready(READABLE), if open[1] && paused.is_none() => (1, ready?),
+                ready = self.pipes[0].ready(READABLE), if open[0] => (0, ready?),
+                ready = self.pipes[1].ready(READABLE), if open[1] => (1, ready?),
             };
-            paused = self.report_output(index).await?;
-            open[index] = paused.is_some() || !ready.is_read_closed();
+            if self.report_output(index).await? {
+                self.reporter.await_credit().await?;
+            } else {
+                open[index] = !ready.is_read_closed();
+            }
         }
     }
 
@@ -253,21 +265,26 @@ impl Reader {
         self.report_output(0).await?;
         self.report_output(1).await?;
         self.frames.extend_from_slice(&read_waiting(self.socket.as_ref(), || ())?.0);
-        self.report_frames().await
+        self.report_frames().await.map(drop)
     }
 
-    async fn report_frames(&mut self) -> io::Result<()> {
+    /// Returns whether any of them was output.
+    async fn report_frames(&mut self) -> io::Result<bool> {
+        let mut had_output = false;
         loop {
             let permit = self.reporter.reserve().await?;
-            let Some(FromRunner { frame }) = wire::decode(&mut self.frames)? else { return Ok(()) };
+            let Some(FromRunner { frame }) = wire::decode(&mut self.frames)? else {
+                return Ok(had_output);
+            };
             if let Some(frame) = frame {
+                had_output |= matches!(frame, from_runner::Frame::Output(_));
                 permit.send(Event::FromRunner(self.reporter.runner, Report::Frame(frame)));
             }
         }
     }
 
-    /// If there was any, returns what resolves when the host can take more.
-    async fn report_output(&self, index: usize) -> io::Result<Option<oneshot::Receiver<()>>> {
+    /// Returns whether there was any.
+    async fn report_output(&self, index: usize) -> io::Result<bool> {
         let permit = self.reporter.reserve().await?;
         let pipe = &self.pipes[index];
         // A runner starts no task while output is unread, so the ticket is its writer's.
@@ -278,12 +295,11 @@ impl Reader {
                 0 => Err(io::ErrorKind::WouldBlock.into()),
                 _ => Ok(()),
             });
-            return Ok(None);
+            return Ok(false);
         }
-        let (resume, resumed) = oneshot::channel();
-        let output = Report::Output { ticket, stderr: index == 1, data: data.into(), resume };
+        let output = Report::Output { ticket, stderr: index == 1, data: data.into() };
         permit.send(Event::FromRunner(self.reporter.runner, output));
-        Ok(Some(resumed))
+        Ok(true)
     }
 }
 

@@ -11,17 +11,19 @@ use std::{
 };
 
 use bytes::Bytes;
-use jinni_net::Outbox;
+use jinni_net::{Outbox, Tunnel};
 use jinni_proto::{
     batches,
-    v1::{RunnerSetup, Tasks, ToRunner, failure::Cause, to_runner::Frame},
+    v1::{Policy, RunnerSetup, Tasks, ToRunner, failure::Cause, to_runner::Frame},
 };
 use jinni_store::Store;
 use rustix::process::{Pid, Signal};
 use tokio::sync::oneshot;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    ComputeOptions, Turnstile,
+    ComputeOptions, Surroundings, Turnstile,
+    gpus::Gpus,
     host::LaneKey,
     lane::{Code, Held, Lane},
     process::{Process, Reporter},
@@ -37,6 +39,11 @@ pub(crate) struct Runner {
     pub lane: Option<LaneKey>,
     /// The lane that it worked for last, until it is known to have left no process behind.
     pub last_lane: Option<LaneKey>,
+    /// That lane's policy.
+    pub policy: Arc<Policy>,
+    pub gpus: Gpus,
+    /// Whether its task has given up its slot to wait for other tasks.
+    pub is_suspended: bool,
     pub process: Pid,
     pub is_ready: bool,
     /// Holds back the reading of its output while its lane has no credit.
@@ -70,8 +77,10 @@ pub(crate) enum Blame {
 impl Runner {
     pub fn start(
         lane: &Lane,
+        gpus: Gpus,
         store: &Store,
         options: &ComputeOptions,
+        surroundings: &Surroundings,
         reporter: Reporter,
         now: Instant,
     ) -> io::Result<Self> {
@@ -82,12 +91,16 @@ impl Runner {
         fs::create_dir(&results_folder)?;
         let turnstile = Arc::new(Turnstile::create()?);
         let code = lane.code;
+        let (tunnel, mouth) = Tunnel::pair()?;
         let process = Process::spawn(
             &lane.executable(),
-            code.test_harness,
+            code,
+            &gpus,
             &working_folder,
             turnstile.clone(),
+            &tunnel,
         )?;
+        let dialer = surroundings.dialer.clone();
 
         let (mut outbox, outgoing) = Outbox::new();
         let leftovers = if options.is_temporary { &options.folder } else { Path::new("") };
@@ -96,13 +109,18 @@ impl Runner {
             blobs: path_to_wire(&store.folder(code.user)),
             results: path_to_wire(&results_folder),
             leftovers: path_to_wire(leftovers),
+            host_id: dialer.identity().peer().node.to_wire(),
+            lookups: (surroundings.lookups)(),
         };
         outbox.send(ToRunner { frame: Some(Frame::Setup(setup)) });
         let id = process.id();
         let (dismiss, dismissed) = oneshot::channel();
         tokio::spawn(async move {
             let mut dismissed = dismissed;
+            let tunnel = AbortOnDropHandle::new(tokio::spawn(mouth.serve(dialer, code.user)));
             process.run(outgoing, &mut dismissed, reporter).await;
+            // This ends the job of its task's children, which cancels them.
+            drop(tunnel);
             // The host may yet take a large result out of the folder.
             if !dismissed.is_terminated() {
                 let _ = dismissed.await;
@@ -113,6 +131,9 @@ impl Runner {
             code,
             lane: None,
             last_lane: None,
+            policy: lane.policy.clone(),
+            gpus,
+            is_suspended: false,
             process: id,
             is_ready: false,
             pause: None,
@@ -128,9 +149,36 @@ impl Runner {
         })
     }
 
-    /// One that waits for a client to read its output must not hold up other clients.
-    pub fn takes_slot(&self) -> bool {
-        self.lane.is_some() && self.pause.is_none()
+    /// How many slots it takes up. One that waits for other tasks, or for a client to read its
+    /// output, must not hold up other work.
+    pub fn slots(&self) -> usize {
+        let is_working = self.lane.is_some() && self.pause.is_none() && !self.is_suspended;
+        if is_working { self.code.cores } else { 0 }
+    }
+
+    /// When its task has run for too long.
+    pub fn deadline(&self) -> Option<Instant> {
+        let timeout = self.policy.timeout().filter(|_| self.lane.is_some() && self.is_ready)?;
+        self.last_progress.checked_add(timeout)
+    }
+
+    /// The last task that it was sent. After [`Self::revoke`], the only one that can be running.
+    pub fn last_task(&self) -> Option<u64> {
+        self.sent.back().map(|(_, held)| held.task.id)
+    }
+
+    pub fn assign(&mut self, key: LaneKey, lane: &Lane) {
+        self.lane = Some(key);
+        self.last_lane = Some(key);
+        if !Arc::ptr_eq(&self.policy, &lane.policy) || self.issued == 0 {
+            self.policy = lane.policy.clone();
+            self.outbox.send(ToRunner { frame: Some(Frame::Lane(lane.briefing.clone())) });
+        }
+    }
+
+    /// Kills it, and gives up its unanswered tasks.
+    pub fn dismiss(self) -> Vec<Held> {
+        self.sent.into_iter().map(|(_, held)| held).collect()
     }
 
     /// How many of its tasks are unanswered.
@@ -164,7 +212,7 @@ impl Runner {
 
     /// Crosses off an answered task. False if it is not the one that was due.
     pub fn answer(&mut self, id: u64, now: Instant) -> bool {
-        (self.has_answered, self.last_progress) = (true, now);
+        (self.has_answered, self.is_suspended, self.last_progress) = (true, false, now);
         let was_due = self.sent.pop_front_if(|(_, held)| held.task.id == id).is_some();
         self.rest_if_done();
         was_due
@@ -189,8 +237,17 @@ impl Runner {
     /// Says who is to blame for its death, and gives up the tasks that are not.
     pub fn bury(mut self, status: &io::Result<ExitStatus>) -> (Blame, Vec<Held>) {
         let current = self.turnstile.current();
-        let culprit = current.and_then(|ticket| self.sent.remove(self.position(ticket)?));
+        let running = current.and_then(|ticket| self.position(ticket));
         let (cause, mut ending) = describe(status);
+        if let Some((_, held)) = running.and_then(|position| self.sent.get_mut(position))
+            && self.turnstile.is_in_child()
+            && !self.policy.at_most_once
+            && !std::mem::replace(&mut held.task.isolated, true)
+        {
+            // It runs again with each child in a process of its own, where the blame will be clear.
+            return (Blame::Nobody, self.dismiss());
+        }
+        let culprit = running.and_then(|position| self.sent.remove(position));
         let tail = String::from_utf8_lossy(&self.tail.1);
         if self.tail.0 == current && !tail.trim().is_empty() {
             ending = format!("{ending}; its last output: {}", tail.trim());
@@ -202,7 +259,7 @@ impl Runner {
             None if self.has_answered => Blame::Nobody,
             None => Blame::Program(format!("the program does not start there: it {ending}")),
         };
-        (blame, self.sent.into_iter().map(|(_, held)| held).collect())
+        (blame, self.dismiss())
     }
 
     fn rest_if_done(&mut self) {

@@ -11,7 +11,7 @@ use std::{
 };
 
 use futures::{Stream, StreamExt};
-use jinni_net::{Outbox, Outgoing};
+use jinni_net::{Dialer, Outbox, Outgoing};
 use jinni_proto::v1::{
     FromHost, ToHost,
     compute_server::{self, ComputeServer},
@@ -43,6 +43,16 @@ pub struct ComputeOptions {
     pub preinstalled: String,
 }
 
+/// What a host needs from the node that it is part of.
+pub struct Surroundings {
+    /// Its attributes, which say how much it has of each resource.
+    pub attributes: Attributes,
+    /// Connects for runners whose tasks submit tasks.
+    pub dialer: Dialer,
+    /// Where lookups are now.
+    pub lookups: Box<dyn Fn() -> Vec<String> + Send + Sync>,
+}
+
 impl ComputeOptions {
     /// The defaults for a machine with these [detected](crate::detect) facts: a slot for each core.
     pub fn for_machine(facts: &Attributes, folder: PathBuf) -> Self {
@@ -71,13 +81,13 @@ pub struct Compute {
 
 impl Compute {
     /// Opens the host's folder, and waits for work.
-    pub fn start(options: ComputeOptions) -> io::Result<Self> {
+    pub fn start(options: ComputeOptions, surroundings: Surroundings) -> io::Result<Self> {
         // What an earlier run's tasks left, perhaps with permissions that keep it there.
         let _ = fs::remove_dir_all(options.scratch());
         fs::create_dir_all(options.scratch())?;
         let store = Store::open(options.folder.join("blobs"))?;
         let (events, inbox) = mpsc::channel(EVENT_QUEUE);
-        let host = Host::new(Arc::new(options), store.clone(), events.clone());
+        let host = Host::new(options, surroundings, store.clone(), events.clone());
         Ok(Self {
             events,
             store,

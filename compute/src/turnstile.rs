@@ -1,4 +1,4 @@
-//! Two words of memory that a host shares with a runner.
+//! A few words of memory that a host shares with a runner.
 //!
 //! Tasks are numbered with tickets, from 0, in the order that they are sent to the runner. The
 //! words let the host take back unstarted tasks, and tell which task is to blame for output or a
@@ -9,7 +9,10 @@ use std::{
     fs::File,
     io,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
-    sync::atomic::{AtomicU64, Ordering::SeqCst},
+    sync::atomic::{
+        AtomicU64,
+        Ordering::{Release, SeqCst},
+    },
 };
 
 use memmap2::{MmapOptions, MmapRaw};
@@ -21,6 +24,8 @@ struct Words {
     next: AtomicU64,
     /// One more than the last ticket that started; 0 before the first.
     last: AtomicU64,
+    /// Not 0 while the runner works on a child that the host has not heard of.
+    in_child: AtomicU64,
 }
 
 /// One end's view of the shared words.
@@ -51,12 +56,21 @@ impl Turnstile {
 
     /// For the runner: whether the task with this ticket may start. If not, the host has it back.
     pub fn enter(&self, ticket: u64) -> bool {
-        let Words { next, last } = self.words();
+        let Words { next, last, .. } = self.words();
         let admitted = next.compare_exchange(ticket, ticket + 1, SeqCst, SeqCst).is_ok();
         if admitted {
-            last.store(ticket + 1, std::sync::atomic::Ordering::Release);
+            last.store(ticket + 1, Release);
         }
         admitted
+    }
+
+    /// For the runner: says whether a crash now would be the fault of a child in the same process.
+    pub fn set_in_child(&self, in_child: bool) {
+        self.words().in_child.store(in_child.into(), Release);
+    }
+
+    pub(crate) fn is_in_child(&self) -> bool {
+        self.words().in_child.load(SeqCst) != 0
     }
 
     /// Stops every unstarted ticket below `issued` from starting, and returns the first of them.

@@ -1,22 +1,19 @@
 //! How a host and its runner reach each other.
 //!
 //! The runner starts with [`RUNNER_VARIABLE`] set and a Unix socket as its standard input. The
-//! first byte on the socket carries the [`Turnstile`]. Frames follow in both directions, each a
+//! first byte on the socket carries the [`Turnstile`] and the [`Tunnel`].
+//! Frames follow in both directions, each a
 //! big-endian 32-bit length and a message of `runner.proto`.
 
 use std::{
-    io::{self, IoSlice, IoSliceMut},
-    mem::MaybeUninit,
-    os::unix::net::UnixStream,
+    io,
+    os::{fd::AsFd, unix::net::UnixStream},
 };
 
 use bytes::{Buf, BytesMut};
+use jinni_net::{Tunnel, descriptors};
 use jinni_proto::limits::MESSAGE_BYTES;
 use prost::Message;
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
-};
 
 use crate::Turnstile;
 
@@ -55,23 +52,16 @@ pub fn decode<M: Message + Default>(buffer: &mut BytesMut) -> io::Result<Option<
     Ok(Some(M::decode(buffer.split_to(length).freeze())?))
 }
 
-pub(crate) fn send_turnstile(socket: &UnixStream, turnstile: &Turnstile) -> io::Result<()> {
-    let descriptors = [turnstile.descriptor()];
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    control.push(SendAncillaryMessage::ScmRights(&descriptors));
-    sendmsg(socket, &[IoSlice::new(&[0])], &mut control, SendFlags::empty())?;
-    Ok(())
+pub(crate) fn send_gear(
+    socket: &UnixStream,
+    turnstile: &Turnstile,
+    tunnel: &Tunnel,
+) -> io::Result<()> {
+    descriptors::send(socket, &[0], &[turnstile.descriptor(), tunnel.as_fd()])
 }
 
 /// For the runner: reads the first byte.
-pub fn receive_turnstile(socket: &UnixStream) -> io::Result<Turnstile> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut control = RecvAncillaryBuffer::new(&mut space);
-    recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?;
-    let descriptor = control.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
-        _ => None,
-    });
-    Turnstile::open(descriptor.ok_or_else(|| io::Error::other("the host sent no turnstile"))?)
+pub fn receive_gear(socket: &UnixStream) -> io::Result<(Turnstile, Tunnel)> {
+    let (_, [turnstile, tunnel]) = descriptors::receive(socket, &mut [0])?;
+    Ok((Turnstile::open(turnstile)?, tunnel.into()))
 }

@@ -9,6 +9,7 @@ use std::{
 use futures::future::BoxFuture;
 use hyper::{body::Incoming, client::conn::http2};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use jinni_proto::UserId;
 use tokio_util::sync::CancellationToken;
 use tonic::body::Body;
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
@@ -34,6 +35,7 @@ pub struct Connection {
     peer: Peer,
     address: Arc<str>,
     closed: CancellationToken,
+    acting_for: Option<UserId>,
 }
 
 impl Connection {
@@ -58,7 +60,17 @@ impl Connection {
             // The calls in flight report the error.
             let _ = driver.await;
         });
-        Ok(Self { sender, peer, address: address.into(), closed })
+        Ok(Self { sender, peer, address: address.into(), closed, acting_for: None })
+    }
+
+    /// Makes its calls count as `user`'s.
+    pub fn acting_for(self, user: UserId) -> Self {
+        Self { acting_for: Some(user), ..self }
+    }
+
+    /// Resolves when the connection has failed.
+    pub(crate) fn closed(&self) -> impl Future<Output = ()> + use<> {
+        self.closed.clone().cancelled_owned()
     }
 
     /// The node at the other end.
@@ -99,7 +111,7 @@ impl tower::Service<http::Request<Body>> for Connection {
             Ok(uri) => *request.uri_mut() = uri,
             Err(error) => return Box::pin(std::future::ready(Err(error.into()))),
         }
-        gate::state_version(request.headers_mut());
+        gate::stamp(request.headers_mut(), self.acting_for);
         let response = self.sender.send_request(request);
         Box::pin(async { Ok(response.await?) })
     }

@@ -9,8 +9,8 @@ use tokio::{io::DuplexStream, net::TcpStream, sync::mpsc};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
 use crate::{
-    Connection, Identity, Peer, Role, Transport, identity::SERVER_NAME, interfaces::with_scopes,
-    listen::tune,
+    Connection, CredentialError, Identity, Peer, Role, Transport, Tunnel, identity::SERVER_NAME,
+    interfaces::with_scopes, listen::tune,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -22,6 +22,9 @@ pub enum DialError {
     /// There was no address to try.
     #[error("no address is known")]
     NoAddress,
+    /// A runner's host could not connect for it.
+    #[error("{0}")]
+    ThroughHost(String),
     /// Another node of this grid has the address.
     #[error("another node answers at {0}")]
     WrongNode(String),
@@ -46,7 +49,14 @@ pub enum DialError {
 #[derive(Clone)]
 pub struct Dialer {
     identity: Identity,
-    memory: Option<mpsc::Sender<DuplexStream>>,
+    path: Path,
+}
+
+#[derive(Clone)]
+enum Path {
+    Network,
+    Memory(mpsc::Sender<DuplexStream>),
+    Tunnel(Tunnel),
 }
 
 type Secured = (TlsStream<Box<dyn Transport>>, Peer);
@@ -54,11 +64,16 @@ type Secured = (TlsStream<Box<dyn Transport>>, Peer);
 impl Dialer {
     /// A dialer for the network.
     pub fn new(identity: Identity) -> Self {
-        Self { identity, memory: None }
+        Self { identity, path: Path::Network }
     }
 
     pub(crate) fn in_memory(identity: Identity, listener: mpsc::Sender<DuplexStream>) -> Self {
-        Self { identity, memory: Some(listener) }
+        Self { identity, path: Path::Memory(listener) }
+    }
+
+    /// A dialer for a runner, whose host makes its connections. Its own identity proves nothing.
+    pub fn through(tunnel: Tunnel) -> Result<Self, CredentialError> {
+        Ok(Self { identity: Identity::solitary()?, path: Path::Tunnel(tunnel) })
     }
 
     /// Who this dialer is.
@@ -73,6 +88,10 @@ impl Dialer {
         addresses: &[String],
         expected: Option<NodeId>,
     ) -> Result<Connection, DialError> {
+        if let Path::Tunnel(tunnel) = &self.path {
+            let dialled = tunnel.dial(addresses, expected).await;
+            return dialled.map_err(|cause| DialError::ThroughHost(cause.to_string()));
+        }
         let attempts = addresses.iter().map(|address| async move {
             let attempt = tokio::time::timeout(TIMEOUT, self.reach(address, expected));
             let secured = attempt.await.unwrap_or(Err(DialError::TimedOut(address.clone())))?;
@@ -83,7 +102,7 @@ impl Dialer {
     }
 
     async fn reach(&self, address: &str, expected: Option<NodeId>) -> Result<Secured, DialError> {
-        if let Some(listener) = &self.memory {
+        if let Path::Memory(listener) = &self.path {
             let (ours, theirs) = tokio::io::duplex(MEMORY_PIPE_BYTES);
             listener.send(theirs).await.map_err(unreachable(address))?;
             return self.secure(Box::new(ours), address, expected).await;

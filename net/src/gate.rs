@@ -1,21 +1,28 @@
 //! What every call must pass before a service sees it: the caller's protocol and role.
 
 use http::{HeaderMap, HeaderValue};
-use jinni_proto::{PROTOCOL, VERSION};
+use jinni_proto::{PROTOCOL, UserId, VERSION};
 use tonic::Status;
 
 use crate::{Peer, Role};
 
 const PROTOCOL_HEADER: &str = "jinni-protocol";
 const VERSION_HEADER: &str = "jinni-version";
+const USER_HEADER: &str = "jinni-user";
 
-pub(crate) fn state_version(headers: &mut HeaderMap) {
+pub(crate) fn stamp(headers: &mut HeaderMap, acting_for: Option<UserId>) {
+    headers.remove(USER_HEADER);
+    if let Some(Ok(user)) = acting_for.map(|user| user.to_string().parse()) {
+        headers.insert(USER_HEADER, user);
+    }
     headers.insert(PROTOCOL_HEADER, PROTOCOL.into());
     headers.insert(VERSION_HEADER, HeaderValue::from_static(VERSION));
 }
 
+/// Returns who the call is from: a member may act for any user, with no more than a member's rights.
+///
 /// A caller that states no protocol, such as a generic gRPC tool, is taken to speak this one.
-pub(crate) fn admit(peer: Peer, headers: &HeaderMap) -> Result<(), Status> {
+pub(crate) fn admit(peer: Peer, headers: &HeaderMap) -> Result<Peer, Status> {
     let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
     if let Some(theirs) = header(PROTOCOL_HEADER).filter(|it| it.parse() != Ok(PROTOCOL)) {
         return Err(Status::failed_precondition(format!(
@@ -30,16 +37,19 @@ pub(crate) fn admit(peer: Peer, headers: &HeaderMap) -> Result<(), Status> {
              member's token",
         ));
     }
-    Ok(())
+    match header(USER_HEADER) {
+        Some(user) => Ok(Peer { user: user.parse()?, role: Role::Member, ..peer }),
+        None => Ok(peer),
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use jinni_proto::{NodeId, UserId};
+    use jinni_proto::NodeId;
 
     use super::*;
 
-    fn call_from(protocol: &'static str, version: &'static str) -> Result<(), Status> {
+    fn call_from(protocol: &'static str, version: &'static str) -> Result<Peer, Status> {
         let peer = Peer { node: NodeId::random(), user: UserId::random(), role: Role::Member };
         let mut headers = HeaderMap::new();
         headers.insert(PROTOCOL_HEADER, HeaderValue::from_static(protocol));

@@ -14,7 +14,7 @@ use rustls::{
 };
 
 use crate::{
-    Credential, CredentialError, Role,
+    Authority, Credential, CredentialError, Role,
     credential::{Holder, new_key, public_key, read_key},
 };
 
@@ -95,6 +95,11 @@ impl Identity {
     /// An identity that lasts as long as this process.
     pub fn ephemeral(credential: &Credential) -> Result<Self, CredentialError> {
         Self::new(credential, &NodeKey::generate()?)
+    }
+
+    /// The admin of a new grid that nobody else can ever join.
+    pub fn solitary() -> Result<Self, CredentialError> {
+        Self::ephemeral(&Authority::generate()?.issue("local", Role::Admin)?)
     }
 
     /// The grid that it belongs to.

@@ -6,6 +6,7 @@
 mod alarm;
 mod connection;
 mod credential;
+pub mod descriptors;
 mod dial;
 mod gate;
 mod home;
@@ -17,6 +18,7 @@ mod mdns;
 mod outbox;
 mod serve;
 mod token;
+mod tunnel;
 
 pub use alarm::Alarm;
 pub use connection::Connection;
@@ -31,6 +33,7 @@ pub use mdns::{Mdns, MdnsError, NearbyGrid, Sighting, has_subnet_without, nearby
 pub use outbox::{Outbox, Outgoing};
 pub use serve::Server;
 pub use token::{Token, TokenError};
+pub use tunnel::{Tunnel, TunnelMouth};
 
 /// Anything that TLS can run over.
 trait Transport: tokio::io::AsyncRead + tokio::io::AsyncWrite + Send + Unpin {}

@@ -138,13 +138,20 @@ async fn secure(acceptor: TlsAcceptor, stream: Box<dyn Transport>) -> io::Result
 
 async fn answer((stream, peer): Secured, routes: Routes) {
     let service = hyper::service::service_fn(move |mut request: http::Request<Incoming>| {
-        if let Err(refusal) = gate::admit(peer, request.headers()) {
-            return Either::Left(ready(Ok(refusal.into_http())));
-        }
-        request.extensions_mut().insert(peer);
+        match gate::admit(peer, request.headers()) {
+            Ok(caller) => request.extensions_mut().insert(caller),
+            Err(refusal) => return Either::Left(ready(Ok(refusal.into_http()))),
+        };
         Either::Right(routes.clone().oneshot(request))
     });
-    let served = http2::Builder::new(TokioExecutor::new())
+    if let Err(error) = http2_server().serve_connection(TokioIo::new(stream), service).await {
+        tracing::debug!("the connection from node {} ended: {error}", peer.node.short());
+    }
+}
+
+pub(crate) fn http2_server() -> http2::Builder<TokioExecutor> {
+    let mut server = http2::Builder::new(TokioExecutor::new());
+    server
         .timer(TokioTimer::new())
         .auto_date_header(false)
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
@@ -152,10 +159,6 @@ async fn answer((stream, peer): Secured, routes: Routes) {
         .max_frame_size(FRAME_BYTES)
         .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
         .keep_alive_interval(PING_INTERVAL)
-        .keep_alive_timeout(SILENCE_TIMEOUT)
-        .serve_connection(TokioIo::new(stream), service)
-        .await;
-    if let Err(error) = served {
-        tracing::debug!("the connection from node {} ended: {error}", peer.node.short());
-    }
+        .keep_alive_timeout(SILENCE_TIMEOUT);
+    server
 }

@@ -3,7 +3,7 @@
 use std::{io, sync::Arc, time::Duration};
 
 use jinni_broker::{Broker, Standing};
-use jinni_compute::{Compute, ComputeOptions, LoadMeter};
+use jinni_compute::{Compute, ComputeOptions, LoadMeter, Surroundings};
 use jinni_lookup::{Discovery, DiscoveryOptions, Item, ItemError, JoinManager, LookupService};
 use jinni_net::{Dialer, Listener, Server};
 use jinni_proto::{Attributes, names, service};
@@ -80,7 +80,13 @@ impl Node {
         let start_host = |options: ComputeOptions| {
             facts.insert(names::SLOTS.into(), options.slots.into());
             let folder = options.folder.display().to_string();
-            Compute::start(options).map_err(|cause| NodeError::Folder(folder, cause))
+            let lookups = discovery.clone();
+            let surroundings = Surroundings {
+                attributes: facts.clone().into_iter().chain(overrides.clone()).collect(),
+                dialer: dialer.clone(),
+                lookups: Box::new(move || lookups.addresses()),
+            };
+            Compute::start(options, surroundings).map_err(|cause| NodeError::Folder(folder, cause))
         };
         let compute = compute.map(start_host).transpose()?;
         if let Some(compute) = &compute {

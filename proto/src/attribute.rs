@@ -17,6 +17,10 @@ pub mod names {
     pub const SLOTS: &str = "slots";
     /// Logical CPUs.
     pub const CORES: &str = "cores";
+    /// Memory, in GiB.
+    pub const MEMORY: &str = "memory_gib";
+    /// How many GPUs the host has.
+    pub const GPUS: &str = "gpus";
     /// One core's measured speed; higher is faster.
     pub const SPEED: &str = "speed";
     /// How many cores are busy.

@@ -53,7 +53,7 @@ mod tests {
         for size in [0, 1000, limits::INLINE_BYTES] {
             let body = bytes::Bytes::from(vec![0; size]);
             let count = (3 * limits::MESSAGE_BYTES / (size + 16)) as u64;
-            let task = |id| v1::Task { id, kind: 1, body: body.clone(), large_body: None };
+            let task = |id| v1::Task { id, kind: 1, body: body.clone(), ..v1::Task::default() };
             let mut ids = Vec::new();
             for tasks in batches((0..count).map(task)) {
                 ids.extend(tasks.iter().map(|task| task.id));

@@ -6,11 +6,13 @@ mod id;
 pub mod limits;
 mod message;
 mod pace;
+mod policy;
 
 pub use attribute::{AttributeError, Attributes, Value, check_attribute, names};
 pub use batch::{Weigh, batches};
 pub use id::{BadId, BlobId, GridId, NodeId, ServiceId, UserId};
 pub use pace::Pace;
+pub use policy::{Rank, Turns, amount, capacity};
 
 /// The generated messages, clients and servers.
 #[allow(missing_docs, clippy::all, rustdoc::all)]

@@ -20,5 +20,9 @@ pub const ATTRIBUTE_VALUE_BYTES: usize = 1024;
 pub const ATTRIBUTES: usize = 128;
 /// The most addresses on one service.
 pub const ADDRESSES: usize = 32;
+/// The most task ids in one message.
+pub const IDS_PER_MESSAGE: usize = MESSAGE_BYTES / 16;
+/// The largest description of a program, or policy of a lane.
+pub const LANE_BYTES: usize = 1 << 20;
 /// The longest filter expression.
 pub const FILTER_BYTES: usize = 4096;

@@ -26,6 +26,14 @@ impl v1::Outcome {
         let failure = v1::Failure { cause: cause.into(), message, host: String::new() };
         Self { id, failure: Some(Box::new(failure)), ..Self::default() }
     }
+
+    /// Names the host in its failure, if it has one.
+    pub fn on(mut self, host: &str) -> Self {
+        if let Some(failure) = &mut self.failure {
+            failure.host = host.to_owned();
+        }
+        self
+    }
 }
 
 impl v1::Output {

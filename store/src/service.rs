@@ -12,7 +12,7 @@ use futures::{
 };
 use jinni_net::{Connection, Dialer, Peer};
 use jinni_proto::{
-    BlobId, NodeId, UserId,
+    BlobId, NodeId,
     limits::CHUNK_BYTES,
     v1::{
         BlobRequest, Chunk, PutRequest, PutResponse, WantsResponse,
@@ -61,16 +61,14 @@ impl StoreService {
     async fn route(&self, caller: Peer, request: BlobRequest) -> Result<Route, Status> {
         let blob = BlobId::from_wire(request.blob.as_ref())?;
         let host = NodeId::from_wire(&request.host)?;
-        // Only members get this far, and a member may act for any user.
-        let user =
-            if request.user.is_empty() { caller.user } else { UserId::from_wire(&request.user)? };
+        let user = caller.user;
         match (&self.store, &self.relay) {
             (Some(store), _) if host == self.node => Ok(Route::Here(store.pin_known(user, blob))),
             (_, Some(relay)) if host != self.node => {
                 let dialled = relay.dialer.dial(&(relay.addresses)(host), Some(host)).await;
                 let connection = dialled.map_err(|cause| Status::unavailable(cause.to_string()))?;
-                let request = BlobRequest { user: user.to_wire(), ..request };
-                Ok(Route::Onward(StoreClient::new(connection).into(), request))
+
+                Ok(Route::Onward(StoreClient::new(connection.acting_for(user)).into(), request))
             }
             _ => Err(Status::not_found("this node is not that host, and does not relay to it")),
         }

@@ -65,7 +65,7 @@ pub async fn get(via: Connection, host: NodeId, blob: BlobId) -> Result<Bytes, S
 }
 
 fn request(host: NodeId, blob: BlobId) -> BlobRequest {
-    BlobRequest { blob: Some(blob.to_wire()), host: host.to_wire(), user: Bytes::new() }
+    BlobRequest { blob: Some(blob.to_wire()), host: host.to_wire() }
 }
 
 /// Checks that a run of chunks is the blob that was named.

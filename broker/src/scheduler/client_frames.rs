@@ -5,8 +5,13 @@ use std::time::{Duration, Instant};
 use jinni_lookup::Filter;
 use jinni_proto::{
     BlobId, ServiceId, UserId, Weigh, limits,
-    v1::{Exclusion, OpenLane, Program, Receipt, Tasks, from_broker, to_broker::Frame, to_host},
+    v1::{
+        Allow, Cancel, Exclusion, OpenLane, Program, Receipt, Tasks, from_broker, to_broker::Frame,
+        to_host,
+    },
 };
+use prost::Message;
+use rustc_hash::FxHashSet;
 use tonic::Status;
 
 use super::{
@@ -29,6 +34,7 @@ impl Scheduler {
     }
 
     pub fn on_job_ended(&mut self, key: JobKey) {
+        self.offers.set(key, false);
         for lane in self.jobs.remove(&key).into_iter().flat_map(|job| job.lanes.into_values()) {
             self.close_lane(lane);
         }
@@ -61,6 +67,20 @@ impl Scheduler {
                     self.actions.push(Action::ToHost(host, to_host::Frame::Receipt(receipt)));
                 }
             }
+            Frame::Cancel(Cancel { lane, ids }) => {
+                if let Some(lane) = job.lanes.get(&lane).copied() {
+                    self.cancel(lane, ids);
+                }
+            }
+            Frame::Allow(Allow { lane, hosts }) => {
+                let hosts =
+                    hosts.iter().map(|id| ServiceId::from_wire(id)).collect::<Result<_, _>>()?;
+                if let Some(key) = job.lanes.get(&lane).copied() {
+                    self.lanes.entry(key).and_modify(|lane| lane.allowed = Some(hosts));
+                    self.find_eligible(key);
+                }
+            }
+            Frame::Offer(has_spare) => self.offers.set(key, has_spare),
             Frame::Exclude(Exclusion { host, reason }) => {
                 self.exclude(
                     key,
@@ -80,10 +100,10 @@ impl Scheduler {
         };
         let reason: String = reason.chars().take(MAX_REASON_CHARS).collect();
         job.excluded.insert(id, (reason.clone(), now + EXCLUSION));
-        let exclusion = Exclusion { host: Some(host.reference()), reason };
+        let exclusion = Exclusion { host: Some(host.reference()), reason: reason.clone() };
         self.actions.push(Action::ToClient(key, from_broker::Frame::Excluded(exclusion)));
         for lane in job.lanes.values().copied().collect::<Vec<_>>() {
-            self.withdraw(lane, id);
+            self.withdraw(lane, id, &reason);
         }
         self.reconsider(id);
     }
@@ -100,13 +120,17 @@ impl Scheduler {
         if job.lanes.contains_key(&open.lane) {
             return Err(Status::invalid_argument("the lane is open already"));
         }
+        if open.encoded_len() > limits::LANE_BYTES {
+            return Err(Status::invalid_argument(format!(
+                "a lane's policy is over the limit of {} bytes",
+                limits::LANE_BYTES
+            )));
+        }
         self.lanes_opened += 1;
         let key = LaneKey(self.lanes_opened);
         job.lanes.insert(open.lane, key);
-        let mut lane = Lane::new(job_key, open.lane, filter);
-        let eligible = self.hosts.iter().filter(|(_, host)| host.objection(&lane, job).is_none());
-        lane.eligible = eligible.map(|(id, _)| *id).collect();
-        self.lanes.insert(key, lane);
+        self.lanes.insert(key, Lane::new(job_key, open, filter));
+        self.find_eligible(key);
         Ok(())
     }
 
@@ -136,18 +160,45 @@ impl Scheduler {
         let Some(mean) = body_bytes.checked_div(tasks.len() as u64) else { return Ok(()) };
         lane.body_bytes = mean;
         if lane.queue.is_empty() {
-            self.turns.push_back(key);
+            self.turns.push_back(lane.policy.rank(), key);
         }
         lane.queue.extend(tasks.into_iter().map(|task| Queued { task, kills: 0 }));
         Ok(())
     }
 
+    fn cancel(&mut self, key: LaneKey, ids: Vec<u64>) {
+        let Some(lane) = self.lanes.get_mut(&key) else { return };
+        let mut unsent = FxHashSet::from_iter(ids);
+        for (id, host) in &mut self.hosts {
+            let taken = host.change(key, |holding| {
+                let mut take =
+                    |id| holding.remove(id).map(|it| lane.held_bytes -= it.task.weight());
+                unsent.extract_if(|id| take(*id).is_some()).collect::<Vec<_>>()
+            });
+            if let Some(ids) = taken.filter(|ids| !ids.is_empty()) {
+                let cancel = to_host::Frame::Cancel(Cancel { lane: key.0, ids });
+                self.actions.push(Action::ToHost(*id, cancel));
+            }
+        }
+        if unsent.is_empty() {
+            return;
+        }
+        lane.queue.retain(|Queued { task, .. }| {
+            let is_cancelled = unsent.contains(&task.id);
+            lane.held_bytes -= if is_cancelled { task.weight() } else { 0 };
+            !is_cancelled
+        });
+        if lane.queue.is_empty() {
+            self.turns.retain(|other| other != key);
+        }
+    }
+
     fn close_lane(&mut self, key: LaneKey) {
         if self.lanes.remove(&key).is_some_and(|lane| !lane.queue.is_empty()) {
-            self.turns.retain(|other| *other != key);
+            self.turns.retain(|other| other != key);
         }
         for id in self.hosts.keys().copied().collect::<Vec<_>>() {
-            self.withdraw(key, id);
+            self.withdraw(key, id, "the lane is closed");
         }
     }
 }

@@ -1,19 +1,22 @@
 //! What the scheduler knows of one host, and the tasks that it has sent there.
 
 use std::{
+    collections::BTreeMap,
+    fmt,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use jinni_lookup::Item;
 use jinni_proto::{
-    Value, names,
-    v1::{HostRef, Welcome},
+    Rank, Value, capacity, names,
+    v1::{HostRef, Policy, Welcome},
 };
 use rustc_hash::FxHashMap;
 
 use super::{
     HORIZON, Job, LaneKey,
+    holding::Holding,
     lane::{Lane, Queued},
 };
 
@@ -33,32 +36,24 @@ pub(super) struct Host {
     cores: f64,
     load: f64,
     holdings: FxHashMap<LaneKey, Holding>,
-    /// The sums over `holdings` of their tasks, and of their tasks' costs.
+    /// The sums over `holdings` of their breadths, and by rank of their backlogs.
     held: usize,
-    backlog: Duration,
+    backlog: BTreeMap<Rank, Duration>,
 }
 
-/// One lane on one host.
-pub(super) struct Holding {
-    pub tasks: FxHashMap<u64, Queued>,
-    /// The lane's cost when this last changed.
-    pub cost: Duration,
-    /// Whether a result has come back, which shows that the program is there and starts.
-    pub proven: bool,
-    /// Whether the host waits for the client to read. Its tasks then take up no room.
-    pub paused: bool,
-    pub last_progress: Instant,
-    /// `None` while a recall is unanswered.
-    pub next_recall: Option<Instant>,
+/// Why a host cannot take a lane's tasks.
+pub(super) enum Objection {
+    Unfit(String),
+    /// It could, if the tasks' ancestors were not waiting there with this resource.
+    Ancestors(String),
 }
 
-impl Holding {
-    pub fn active(&self) -> usize {
-        if self.paused { 0 } else { self.tasks.len() }
-    }
-
-    fn backlog(&self) -> Duration {
-        self.cost * self.active() as u32
+impl fmt::Display for Objection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unfit(reason) => f.write_str(reason),
+            Self::Ancestors(resource) => write!(f, "the task's own ancestors hold its {resource}"),
+        }
     }
 }
 
@@ -74,7 +69,7 @@ impl Host {
             load: 0.0,
             holdings: FxHashMap::default(),
             held: 0,
-            backlog: Duration::ZERO,
+            backlog: BTreeMap::new(),
         };
         host.describe(item);
         host
@@ -102,17 +97,21 @@ impl Host {
         HostRef { id: id.to_wire(), name: self.item.name(), addresses: addresses.clone() }
     }
 
-    /// Why this host cannot take the lane's tasks, if it cannot.
-    pub fn objection(&self, lane: &Lane, job: &Job) -> Option<String> {
-        if let Some(mismatch) = lane.filter.mismatch(&self.item.attributes) {
-            Some(mismatch)
-        } else if let Some((reason, _)) = job.excluded.get(&self.item.id) {
-            Some(reason.clone())
-        } else if self.draining {
-            Some("it is shutting down".into())
-        } else {
-            (self.slots == 0).then(|| "it offers no slots".into())
-        }
+    pub fn objection(&self, lane: &Lane, job: &Job) -> Option<Objection> {
+        let Item { id, attributes, .. } = &*self.item;
+        let is_refused = lane.allowed.as_ref().is_some_and(|allowed| !allowed.contains(id));
+        let unfit = (lane.filter.mismatch(attributes))
+            .or_else(|| is_refused.then(|| "the program's predicate rejects it".into()))
+            .or_else(|| job.excluded.get(id).map(|(reason, _)| reason.clone()))
+            .or_else(|| self.draining.then(|| "it is shutting down".into()))
+            .or_else(|| lane.policy.shortfall(self.slots, attributes));
+        let is_tied_up = |(name, needed): &(&String, &u64)| {
+            let here = lane.policy.ancestors.iter().filter(|it| it.host == id.to_wire());
+            let held = here.filter_map(|it| it.resources.get(*name));
+            held.fold(**needed, |sum, it| sum.saturating_add(*it)) > capacity(attributes, name)
+        };
+        let tied_up = || lane.policy.resources.iter().find(is_tied_up);
+        unfit.map(Objection::Unfit).or_else(|| Some(Objection::Ancestors(tied_up()?.0.clone())))
     }
 
     /// Whether the host can start the lane's tasks without being sent their program.
@@ -139,19 +138,42 @@ impl Host {
         self.slots.saturating_sub(self.held)
     }
 
-    /// How many tasks wait here for a slot.
+    /// How many tasks with this policy could start here at once.
+    pub fn vacancies(&self, policy: &Policy) -> usize {
+        let fitting = self.unreserved(policy, None).map(|(free, needed)| (free / needed) as usize);
+        fitting.fold(self.free_slots() / policy.width(), usize::min)
+    }
+
+    /// For each resource that the policy needs: how much is left by tasks of at least this rank,
+    /// and how much one task needs.
+    pub fn unreserved(
+        &self,
+        policy: &Policy,
+        rank: Option<Rank>,
+    ) -> impl Iterator<Item = (u64, u64)> {
+        policy.resources.iter().filter(|(_, needed)| **needed > 0).map(move |(name, needed)| {
+            let rivals = self.holdings.values().filter(|it| Some(it.policy.rank()) >= rank);
+            let held =
+                |it: &Holding| Some(it.policy.resources.get(name)?.saturating_mul(it.len() as u64));
+            let total = capacity(&self.item.attributes, name);
+            (rivals.filter_map(held).fold(total, u64::saturating_sub), *needed)
+        })
+    }
+
+    /// How many slots' worth of tasks wait here.
     pub fn surplus(&self) -> usize {
         self.held.saturating_sub(self.slots)
     }
 
-    /// How much more work its queue takes.
-    pub fn headroom(&self) -> Duration {
-        (HORIZON * self.slots as u32).saturating_sub(self.backlog)
+    /// How much more work its queue takes of this rank, which goes ahead of all lower ranks.
+    pub fn headroom(&self, rank: Rank) -> Duration {
+        let ahead = self.backlog.range(rank..).map(|(_, backlog)| *backlog).sum();
+        (HORIZON * self.slots as u32).saturating_sub(ahead)
     }
 
-    /// Whether its tasks have turned out far longer than they seemed when sent.
-    pub fn is_swamped(&self) -> bool {
-        self.backlog > 3 * HORIZON * self.slots as u32
+    /// Whether its tasks of this rank have turned out far longer than they seemed when sent.
+    pub fn is_swamped(&self, rank: Rank) -> bool {
+        self.backlog.get(&rank).is_some_and(|backlog| *backlog > 3 * HORIZON * self.slots as u32)
     }
 
     pub fn holding(&self, key: LaneKey) -> Option<&Holding> {
@@ -162,33 +184,27 @@ impl Host {
         self.holdings.iter().map(|(key, holding)| (*key, holding))
     }
 
-    pub fn open(&mut self, key: LaneKey, now: Instant) {
-        let holding = Holding {
-            tasks: FxHashMap::default(),
-            cost: HORIZON,
-            proven: false,
-            paused: false,
-            last_progress: now,
-            next_recall: Some(now),
-        };
-        self.holdings.insert(key, holding);
+    pub fn open(&mut self, key: LaneKey, policy: Arc<Policy>, now: Instant) {
+        self.holdings.insert(key, Holding::new(policy, now));
     }
 
     /// The only way to change a holding, so that the sums stay right.
     pub fn change<T>(&mut self, key: LaneKey, change: impl FnOnce(&mut Holding) -> T) -> Option<T> {
         let holding = self.holdings.get_mut(&key)?;
-        self.held -= holding.active();
-        self.backlog -= holding.backlog();
+        let backlog = self.backlog.entry(holding.policy.rank()).or_default();
+        self.held -= holding.breadth();
+        *backlog -= holding.backlog();
         let outcome = change(holding);
-        self.held += holding.active();
-        self.backlog += holding.backlog();
+        self.held += holding.breadth();
+        *backlog += holding.backlog();
         Some(outcome)
     }
 
     /// Forgets a lane, and returns its tasks. `None` if it was not open here.
     pub fn close(&mut self, key: LaneKey) -> Option<Vec<Queued>> {
-        let tasks = self.change(key, |holding| std::mem::take(&mut holding.tasks))?;
+        let tasks = self.change(key, Holding::remove_all)?;
         self.holdings.remove(&key);
-        Some(tasks.into_values().collect())
+        self.backlog.retain(|_, backlog| !backlog.is_zero());
+        Some(tasks)
     }
 }

@@ -8,7 +8,10 @@ use std::{
 use jinni_lookup::Item;
 use jinni_proto::{
     ServiceId, Weigh,
-    v1::{BlobWanted, Output, Results, Returned, failure::Cause, from_broker, from_host::Frame},
+    v1::{
+        BlobWanted, Output, Results, Returned, Suspension, failure::Cause, from_broker,
+        from_host::Frame,
+    },
 };
 
 use super::{Action, LaneKey, Scheduler, host::Host};
@@ -17,7 +20,7 @@ use super::{Action, LaneKey, Scheduler, host::Host};
 /// often is more likely the cause, as when it runs out of memory.
 const MAX_KILLS: u8 = 3;
 /// After a recall that found nothing to take.
-const RECALL_BACKOFF: Duration = Duration::from_millis(250);
+const RECALL_BACKOFF: Duration = Duration::from_millis(500);
 
 impl Scheduler {
     /// A host has connected, or its attributes have changed.
@@ -39,7 +42,8 @@ impl Scheduler {
         };
         let Some(mut host) = self.hosts.remove(&id) else { return };
         for key in host.holdings().map(|(key, _)| key).collect::<Vec<_>>() {
-            self.requeue(key, host.close(key).unwrap_or_default());
+            let tasks = host.close(key).unwrap_or_default();
+            self.rerun(key, tasks, &host.item.name(), "the host was lost");
         }
         for job in self.jobs.values_mut() {
             job.excluded.remove(&id);
@@ -60,6 +64,12 @@ impl Scheduler {
                 host.drain();
                 self.reconsider(id);
             }
+            Frame::Suspension(Suspension { lane, task, suspended }) => {
+                host.change(LaneKey(lane), |holding| {
+                    (holding.proven, holding.last_progress) = (true, now);
+                    holding.set_suspended(task, suspended);
+                });
+            }
             Frame::Pause(pause) => {
                 host.change(LaneKey(pause.lane), |holding| holding.paused = pause.paused);
             }
@@ -67,7 +77,8 @@ impl Scheduler {
             Frame::Returned(returned) => self.on_returned(id, returned, now),
             Frame::Output(output) => {
                 if let Some(lane) = open(output.lane) {
-                    let output = Output { lane: lane.number, host: id.to_wire(), ..output };
+                    let output =
+                        Output { lane: lane.number, host: Some(host.reference().into()), ..output };
                     self.actions
                         .push(Action::ToClient(lane.job, from_broker::Frame::Output(output)));
                 }
@@ -98,12 +109,13 @@ impl Scheduler {
         let mut has_large_value = false;
         let answered = host.change(key, |holding| {
             (holding.cost, holding.proven, holding.last_progress) = (lane.cost(), true, now);
+            holding.is_suspect = false;
             // Only the host that holds a task can answer it, so no task is answered twice.
             results.outcomes.retain(|outcome| {
-                let Some(mut queued) = holding.tasks.remove(&outcome.id) else { return false };
+                let Some(mut queued) = holding.remove(outcome.id) else { return false };
                 if outcome.failure.as_ref().is_some_and(|it| it.cause() == Cause::Killed) {
                     queued.kills += 1;
-                    if queued.kills < MAX_KILLS {
+                    if queued.kills < MAX_KILLS && !lane.policy.at_most_once {
                         reruns.push(queued);
                         return false;
                     }
@@ -116,11 +128,14 @@ impl Scheduler {
         });
         if answered == Some(true) {
             results.lane = lane.number;
-            results.host =
-                (has_large_value || results.cost() > 0).then(|| Box::new(host.reference()));
+            results.host = (has_large_value || results.cost() > 0 || lane.policy.listened)
+                .then(|| Box::new(host.reference()));
             self.actions.push(Action::ToClient(lane.job, from_broker::Frame::Results(results)));
         }
-        self.requeue(key, reruns);
+        if !reruns.is_empty() {
+            let name = host.item.name();
+            self.rerun(key, reruns, &name, "its process was killed");
+        }
     }
 
     fn on_returned(&mut self, id: ServiceId, returned: Returned, now: Instant) {
@@ -128,9 +143,10 @@ impl Scheduler {
         let Returned { lane, ids, recalled } = returned;
         let tasks = host.change(LaneKey(lane), |holding| {
             if recalled {
+                holding.is_suspect |= !ids.is_empty();
                 holding.next_recall = Some(if ids.is_empty() { now + RECALL_BACKOFF } else { now });
             }
-            ids.iter().filter_map(|id| holding.tasks.remove(id)).collect()
+            ids.iter().filter_map(|id| holding.remove(*id)).collect()
         });
         self.requeue(LaneKey(lane), tasks.unwrap_or_default());
     }

@@ -2,11 +2,16 @@
 
 use std::{
     collections::VecDeque,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use jinni_lookup::Filter;
-use jinni_proto::{Pace, ServiceId, v1::Task};
+use jinni_proto::{
+    Pace, ServiceId,
+    v1::{OpenLane, Policy, Task},
+};
+use rustc_hash::FxHashSet;
 
 use super::{HORIZON, JobKey};
 
@@ -26,6 +31,9 @@ pub(super) struct Lane {
     /// The client's number for it.
     pub number: u64,
     pub filter: Filter,
+    /// If present, the only hosts that the client accepts.
+    pub allowed: Option<FxHashSet<ServiceId>>,
+    pub policy: Arc<Policy>,
     /// The hosts that may take its tasks.
     pub eligible: Vec<ServiceId>,
     pub queue: VecDeque<Queued>,
@@ -45,11 +53,13 @@ pub(super) struct Stall {
 }
 
 impl Lane {
-    pub fn new(job: JobKey, number: u64, filter: Filter) -> Self {
+    pub fn new(job: JobKey, open: OpenLane, filter: Filter) -> Self {
         Self {
             job,
-            number,
+            number: open.lane,
             filter,
+            allowed: open.restricted.then(FxHashSet::default),
+            policy: open.policy.unwrap_or_default().into(),
             eligible: Vec::new(),
             queue: VecDeque::new(),
             held_bytes: 0,

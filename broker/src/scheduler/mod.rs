@@ -4,29 +4,32 @@
 //! what to send, and [`Scheduler::deadline`] says when to call `schedule` again.
 
 mod client_frames;
+mod holding;
 mod host;
 mod host_frames;
 mod lane;
 mod placement;
 mod rebalance;
+mod sharing;
 #[cfg(test)]
 mod tests;
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::BTreeMap,
     sync::atomic::{AtomicU64, Ordering},
     time::{Duration, Instant},
 };
 
 use jinni_proto::{
-    ServiceId, UserId,
-    v1::{CloseLane, Program, from_broker, to_host},
+    ServiceId, Turns, UserId, Weigh, batches, limits,
+    v1::{CloseLane, Outcome, Program, Requeued, Results, failure::Cause, from_broker, to_host},
 };
 use rustc_hash::FxHashMap;
 
 use self::{
     host::Host,
     lane::{Lane, Queued},
+    sharing::Offers,
 };
 
 /// A host holds this much work for each slot, which hides the round trip to the broker. A longer
@@ -69,8 +72,9 @@ pub(crate) struct Scheduler {
     hosts: BTreeMap<ServiceId, Host>,
     /// Why hosts that are listed are not in `hosts`.
     unreachable: BTreeMap<ServiceId, String>,
-    /// The lanes that have queued tasks, the one served longest ago first.
-    turns: VecDeque<LaneKey>,
+    /// The lanes that have queued tasks.
+    turns: Turns<LaneKey>,
+    offers: Offers,
     lanes_opened: u64,
     announced_slots: u32,
     next_review: Option<Instant>,
@@ -83,24 +87,25 @@ impl Scheduler {
             self.review(now);
         }
         self.place_all(now);
+        self.grant(now);
         if let Some(wait) = self.review_interval() {
             self.next_review = Some(self.next_review.map_or(now + wait, |at| at.min(now + wait)));
         }
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.next_review
+        self.next_review.into_iter().chain(self.offers.deadline()).min()
     }
 
     pub fn drain_actions(&mut self) -> impl Iterator<Item = Action> {
         self.actions.drain(..)
     }
 
-    /// Puts tasks that a host will not finish back at the front of their lane.
+    /// Puts tasks that a host has not started back at the front of their lane.
     fn requeue(&mut self, key: LaneKey, mut tasks: Vec<Queued>) {
         let Some(lane) = self.lanes.get_mut(&key) else { return };
         if lane.queue.is_empty() && !tasks.is_empty() {
-            self.turns.push_front(key);
+            self.turns.push_front(lane.policy.rank(), key);
         }
         tasks.sort_unstable_by_key(|queued| queued.task.id);
         for queued in tasks.into_iter().rev() {
@@ -108,12 +113,45 @@ impl Scheduler {
         }
     }
 
-    /// Closes a lane on one host, and requeues what the host held of it.
-    fn withdraw(&mut self, key: LaneKey, id: ServiceId) {
-        if let Some(tasks) = self.hosts.get_mut(&id).and_then(|host| host.close(key)) {
-            self.actions.push(Action::ToHost(id, to_host::Frame::Close(CloseLane { lane: key.0 })));
-            self.requeue(key, tasks);
+    /// Deals with tasks that a host may have started, and will not answer.
+    fn rerun(&mut self, key: LaneKey, tasks: Vec<Queued>, host: &str, reason: &str) {
+        let Some(lane) = self.lanes.get_mut(&key) else { return };
+        let mut tell = |frame| self.actions.push(Action::ToClient(lane.job, frame));
+        if lane.policy.at_most_once {
+            lane.held_bytes -= tasks.iter().map(|queued| queued.task.weight()).sum::<usize>();
+            let unknown = |queued: Queued| {
+                Outcome::failed(queued.task.id, Cause::OutcomeUnknown, reason.into()).on(host)
+            };
+            for outcomes in batches(tasks.into_iter().map(unknown)) {
+                let results = Results { lane: lane.number, outcomes, ..Results::default() };
+                tell(from_broker::Frame::Results(results));
+            }
+            return;
         }
+        for tasks in tasks.chunks(limits::IDS_PER_MESSAGE).filter(|_| lane.policy.listened) {
+            let (ids, reason) =
+                (tasks.iter().map(|it| it.task.id).collect(), format!("{host}: {reason}"));
+            tell(from_broker::Frame::Requeued(Requeued { lane: lane.number, ids, reason }));
+        }
+        self.requeue(key, tasks);
+    }
+
+    /// Closes a lane on one host, and finds others for what the host held of it.
+    fn withdraw(&mut self, key: LaneKey, id: ServiceId, reason: &str) {
+        let Some(host) = self.hosts.get_mut(&id) else { return };
+        if let Some(tasks) = host.close(key) {
+            let name = host.item.name();
+            self.actions.push(Action::ToHost(id, to_host::Frame::Close(CloseLane { lane: key.0 })));
+            self.rerun(key, tasks, &name, reason);
+        }
+    }
+
+    /// Tests one lane against every host.
+    fn find_eligible(&mut self, key: LaneKey) {
+        let Some(lane) = self.lanes.get_mut(&key) else { return };
+        let job = &self.jobs[&lane.job];
+        let eligible = self.hosts.iter().filter(|(_, host)| host.objection(lane, job).is_none());
+        lane.eligible = eligible.map(|(id, _)| *id).collect();
     }
 
     /// Tests every lane's filter against one host. Tasks never pay for this.

@@ -7,13 +7,17 @@ use jinni_proto::v1::{Recall, Stalled, from_broker, to_host};
 
 use super::{
     Action, LaneKey, Scheduler,
-    host::{Holding, Host},
+    holding::Holding,
+    host::{Host, Objection},
     lane::{Lane, Stall},
 };
 
 /// A task that would wait this long on one host is moved to an idle one.
 const PATIENCE: Duration = Duration::from_millis(10);
-const SLOW_REVIEW: Duration = Duration::from_millis(250);
+/// After this long with no result, a task that seems to have a slot may in truth be waiting, behind
+/// another broker's work or for a resource.
+const DOUBT: Duration = Duration::from_millis(200);
+const SLOW_REVIEW: Duration = Duration::from_millis(100);
 /// Long enough for a grid that is just starting to find its hosts.
 const STALL_NOTICE: Duration = Duration::from_secs(1);
 const MAX_HOSTS_EXPLAINED: usize = 50;
@@ -48,7 +52,7 @@ impl Scheduler {
         let mut recalls = Vec::new();
         for (id, host) in &self.hosts {
             for (key, holding) in host.holdings() {
-                if !holding.tasks.is_empty() && holding.next_recall.is_some_and(|at| at <= now) {
+                if holding.unsuspended() > 0 && holding.next_recall.is_some_and(|at| at <= now) {
                     recalls.push((*id, key, self.misplaced(host, key, holding, now) as u32));
                 }
             }
@@ -66,28 +70,32 @@ impl Scheduler {
     fn misplaced(&self, host: &Host, key: LaneKey, holding: &Holding, now: Instant) -> usize {
         let lane = &self.lanes[&key];
         let job = &self.jobs[&lane.job];
-        let waiting = holding.active().min(host.surplus());
-        if host.is_swamped() && self.turns.iter().any(|other| *other != key) {
+        let waiting = holding.active().min(host.surplus().div_ceil(lane.policy.width()));
+        let rank = lane.policy.rank();
+        if host.is_swamped(rank) && self.turns.has_rival(rank, key) {
             return waiting;
         }
-        if !lane.queue.is_empty() {
-            return 0;
-        }
         let others = lane.eligible.iter().filter(|id| **id != host.item.id);
-        let mut idle = others.map(|id| &self.hosts[id]).filter(|other| other.free_slots() > 0);
-        if !host.is_warm(key, job) {
-            let can_move = idle.any(|other| other.is_warm(key, job));
-            return if can_move { holding.tasks.len() } else { 0 };
-        }
+        let mut idle = others.map(|id| &self.hosts[id]).filter(|it| it.vacancies(&lane.policy) > 0);
+        let silence = now - holding.last_progress;
         let wait = holding.cost * waiting as u32 / host.slots.max(1) as u32;
-        let is_slow = wait.max(now - holding.last_progress) >= PATIENCE;
-        if is_slow && idle.next().is_some() { waiting.div_ceil(2) } else { 0 }
+        if !lane.queue.is_empty() {
+            0
+        } else if !host.is_warm(key, job) {
+            if idle.any(|other| other.is_warm(key, job)) { holding.unsuspended() } else { 0 }
+        } else if wait.max(silence) < PATIENCE || idle.next().is_none() {
+            0
+        } else if silence < DOUBT {
+            waiting.div_ceil(2)
+        } else {
+            holding.unsuspended().div_ceil(2)
+        }
     }
 
     fn explain_stalls(&mut self, now: Instant) {
         let hosts = Some(self.hosts.len() + self.unreachable.len());
-        for key in &self.turns {
-            let Some(lane) = self.lanes.get_mut(key) else { continue };
+        for key in self.turns.iter() {
+            let Some(lane) = self.lanes.get_mut(&key) else { continue };
             if !lane.eligible.is_empty() {
                 lane.stall = None;
                 continue;
@@ -96,8 +104,12 @@ impl Scheduler {
             if now - stall.since >= STALL_NOTICE
                 && std::mem::replace(&mut stall.explained_for, hosts) != hosts
             {
-                let lane = &self.lanes[key];
-                let stalled = Stalled { lane: lane.number, reason: self.stall_reason(lane) };
+                let lane = &self.lanes[&key];
+                let mut objections =
+                    self.hosts.values().map(|it| it.objection(lane, &self.jobs[&lane.job]));
+                let deadlocked = objections.any(|it| matches!(it, Some(Objection::Ancestors(_))));
+                let stalled =
+                    Stalled { lane: lane.number, reason: self.stall_reason(lane), deadlocked };
                 self.actions.push(Action::ToClient(lane.job, from_broker::Frame::Stalled(stalled)));
             }
         }

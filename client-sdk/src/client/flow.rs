@@ -1,30 +1,36 @@
-//! A lane as the client's thread sees it: every unanswered task, and the credit at the broker.
+//! A lane as the engine's thread sees it: every unanswered task, and the credit at the broker.
 
 use std::{collections::VecDeque, sync::Arc};
 
 use bytes::Bytes;
 use jinni_proto::{
-    batches,
-    v1::{Receipt, Task, Tasks},
+    batches, limits,
+    v1::{
+        Allow, Cancel, CloseLane, Failure, OpenLane, Outcome, Output, Receipt, Task, Tasks,
+        failure::Cause, output::Kind, to_broker::Frame,
+    },
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{Answer, Mailbox, submission::Submission};
-use crate::Error;
+use super::{Answer, Mailbox, Spec, Submission, observer::Herald};
+use crate::{Emitted, Error, EventKind, HostInfo, TaskFailure, error::inert};
 
 /// How much of one lane the broker is asked to hold. The rest waits here.
 const CREDIT_TASKS: usize = 1 << 16;
 const CREDIT_BYTES: usize = 64 << 20;
-
+/// How often a task's result may be lost on its way here.
 const MAX_LOSSES: u8 = 3;
 
 pub(super) struct Flow {
-    pub filter: String,
+    lane: u64,
+    pub spec: Arc<Spec>,
     pub mailbox: Arc<Mailbox>,
     /// Whether the current broker has been told of the lane.
-    pub is_open: bool,
+    is_open: bool,
     pub is_released: bool,
+    /// The hosts that the broker has been told pass the predicates.
+    allowed: Vec<Bytes>,
     /// Stops the lane's transfers when it closes.
     pub closed: CancellationToken,
     _closer: DropGuard,
@@ -32,36 +38,115 @@ pub(super) struct Flow {
     sent: FxHashMap<u64, Submission>,
     sent_bytes: usize,
     answers: Vec<Answer>,
+    herald: Herald,
     /// Large results that are being fetched, and the receipts for the batches that named them.
     fetching: FxHashSet<u64>,
     receipts: Vec<Receipt>,
 }
 
 impl Flow {
-    pub fn new(filter: String, mailbox: Arc<Mailbox>) -> Self {
+    pub fn new(lane: u64, spec: Arc<Spec>, mailbox: Arc<Mailbox>) -> Self {
         let closed = CancellationToken::new();
         Self {
-            filter,
+            lane,
+            spec,
             mailbox,
             is_open: false,
             is_released: false,
+            allowed: Vec::new(),
             _closer: closed.clone().drop_guard(),
             closed,
             waiting: VecDeque::new(),
             sent: FxHashMap::default(),
             sent_bytes: 0,
             answers: Vec::new(),
+            herald: Herald::new(lane),
             fetching: FxHashSet::default(),
             receipts: Vec::new(),
         }
     }
 
-    /// Hands over the answers so far, takes new tasks, and returns the receipts that are due.
-    pub fn visit_mailbox(&mut self) -> Vec<Receipt> {
-        let has_room = self.mailbox.visit(&mut self.answers, &mut self.waiting, self.sent.len());
+    /// Trades answers for new tasks with the program, and says what the broker must now be told.
+    pub fn tend(&mut self, mut send: impl FnMut(Frame)) {
+        let lane = self.lane;
+        let (has_room, cancelled) = self.visit_mailbox();
+        for ids in cancelled.chunks(limits::IDS_PER_MESSAGE) {
+            send(Frame::Cancel(Cancel { lane, ids: ids.into() }));
+        }
         let is_due =
             |it: &mut Receipt| has_room && !it.fetched.iter().any(|id| self.fetching.contains(id));
-        self.receipts.extract_if(.., is_due).collect()
+        self.receipts.extract_if(.., is_due).for_each(|receipt| send(Frame::Receipt(receipt)));
+        if !self.waiting.is_empty() && !std::mem::replace(&mut self.is_open, true) {
+            let Spec { filter, policy, predicates, .. } = &*self.spec;
+            let (filter, policy) = (filter.clone(), Some(policy.clone().into()));
+            send(Frame::Open(OpenLane {
+                lane,
+                filter,
+                policy,
+                restricted: !predicates.is_empty(),
+            }));
+        }
+        let next = || -> Option<Task> {
+            let has_credit = self.sent.len() < CREDIT_TASKS && self.sent_bytes < CREDIT_BYTES;
+            let submission = self.waiting.pop_front_if(|_| has_credit)?;
+            let task = submission.to_wire();
+            self.sent_bytes += submission.inline_bytes();
+            self.sent.insert(submission.id, submission);
+            Some(task)
+        };
+        batches(std::iter::from_fn(next))
+            .for_each(|tasks| send(Frame::Tasks(Tasks { lane, tasks })));
+    }
+
+    /// Hands over answers and events, and takes new tasks and cancellations. Returns whether the
+    /// program has room for more, and the cancelled tasks that the broker holds.
+    pub fn visit_mailbox(&mut self) -> (bool, Vec<u64>) {
+        let mut at_broker = Vec::new();
+        loop {
+            self.herald.flush();
+            let known = self.waiting.len();
+            let visit = self.mailbox.visit(&mut self.answers, &mut self.waiting, self.sent.len());
+            if self.spec.policy.listened {
+                self.waiting
+                    .range(known..)
+                    .for_each(|it| self.herald.tell(it, || EventKind::Queued));
+                self.herald.flush();
+            }
+            if visit.cancelled.is_empty() {
+                return (visit.has_room, at_broker);
+            }
+            let ids = FxHashSet::from_iter(visit.cancelled);
+            let (mut doomed, kept): (VecDeque<_>, _) =
+                self.waiting.drain(..).partition(|task| ids.contains(&task.id));
+            self.waiting = kept;
+            for id in ids {
+                doomed.extend(self.take_back(id).inspect(|_| at_broker.push(id)));
+            }
+            doomed.into_iter().for_each(|task| self.conclude(task, Err(Error::Cancelled.into())));
+        }
+    }
+
+    /// Tests the predicates, and says what to tell the broker if the answer has changed.
+    pub fn allow(&mut self, hosts: impl FnOnce() -> Vec<HostInfo>) -> Option<Frame> {
+        if !self.is_open || self.spec.predicates.is_empty() {
+            return None;
+        }
+        let accepted = hosts().into_iter().filter(|host| self.spec.accepts(host));
+        let hosts: Vec<_> = accepted.map(|host| host.service_id().to_wire()).collect();
+        (std::mem::replace(&mut self.allowed, hosts.clone()) != hosts)
+            .then_some(Frame::Allow(Allow { lane: self.lane, hosts }))
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.is_released && self.waiting.is_empty() && self.sent.is_empty()
+    }
+
+    pub fn has_tasks(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    pub fn sent(&self, id: u64) -> Option<&Submission> {
+        self.sent.get(&id)
     }
 
     /// Keeps a receipt until its large results are here, and the program has room for more.
@@ -70,81 +155,118 @@ impl Flow {
         self.receipts.push(receipt);
     }
 
-    /// Answers a task with its large result, or runs it again if that was lost.
-    pub fn fetched(&mut self, id: u64, value: Result<Bytes, &str>) {
-        self.fetching.remove(&id);
-        let Some(task) = self.sent.get_mut(&id) else { return };
-        task.losses += 1;
-        match value {
-            Err(_) if task.losses < MAX_LOSSES => self.resend(id),
-            _ => self.answer(id, |task| {
-                let lost = |cause| format!("its output cannot be fetched: {cause}");
-                value.map_err(|cause| task.registration.encoding_error(lost(cause)).into())
-            }),
+    /// Any news of a task from a host shows that it has started there.
+    pub fn started(&mut self, id: u64, host: &Arc<str>) {
+        if let Some(task) = self.sent.get_mut(&id)
+            && !std::mem::replace(&mut task.has_started, true)
+        {
+            self.herald.tell(task, || EventKind::Started { host: host.clone() });
         }
     }
 
-    /// The waiting tasks that there is credit for.
-    pub fn dispatch(&mut self, lane: u64) -> impl Iterator<Item = Tasks> {
-        let next = move || -> Option<Task> {
-            let has_credit = self.sent.len() < CREDIT_TASKS && self.sent_bytes < CREDIT_BYTES;
-            let submission = self.waiting.pop_front_if(|_| has_credit)?;
-            let task = submission.to_wire();
-            self.sent_bytes += submission.inline_bytes();
-            self.sent.insert(submission.id, submission);
-            Some(task)
+    pub fn output(&mut self, output: &Output) {
+        let Some(task) = self.sent.get(&output.task).filter(|it| it.observer.is_some()) else {
+            return;
         };
-        batches(std::iter::from_fn(next)).map(move |tasks| Tasks { lane, tasks })
+        // A slice would keep its whole receive buffer alive.
+        let data = Bytes::copy_from_slice(&output.data);
+        let kind = match (Kind::try_from(output.kind), data.first_chunk()) {
+            (Ok(Kind::Stdout), _) => EventKind::Stdout(data),
+            (Ok(Kind::Stderr), _) => EventKind::Stderr(data),
+            (Ok(Kind::Progress), Some(bytes)) => EventKind::Progress(f64::from_le_bytes(*bytes)),
+            (Ok(Kind::Event), _) => {
+                EventKind::Emitted(Emitted { event_type: output.event_type, value: data })
+            }
+            _ => return,
+        };
+        self.herald.tell(task, || kind);
     }
 
-    pub fn is_finished(&self) -> bool {
-        self.is_released && self.waiting.is_empty() && self.sent.is_empty()
-    }
-
-    pub fn sent(&self, id: u64) -> Option<&Submission> {
-        self.sent.get(&id)
-    }
-
-    /// The first answer to a task is its only one.
-    pub fn answer(
-        &mut self,
-        id: u64,
-        value: impl FnOnce(&Submission) -> Result<Bytes, Box<Error>>,
-    ) {
-        if let Some(submission) = self.take_back(id) {
-            let value = value(&submission);
-            self.answers.extend(submission.answer(value));
+    /// The broker will start the task again.
+    pub fn requeued(&mut self, id: u64, reason: &str) {
+        if let Some(task) = self.sent.get_mut(&id) {
+            task.note_rerun(reason, &mut self.herald);
         }
     }
 
-    fn resend(&mut self, id: u64) {
-        if let Some(submission) = self.take_back(id) {
-            self.waiting.push_front(submission);
+    /// The first outcome of a task is its only one, unless it is a failure that may be retried.
+    pub fn answer(&mut self, outcome: Outcome) {
+        let Some(mut task) = self.take_back(outcome.id) else { return };
+        let Some(failure) = outcome.failure else { return self.conclude(task, Ok(outcome.value)) };
+        let is_lasting = matches!(failure.cause(), Cause::UnknownTask | Cause::Encoding);
+        let failure = TaskFailure::new(task.registration.name(), *failure);
+        if task.retries < self.spec.retries && !is_lasting && !self.spec.policy.at_most_once {
+            task.retries += 1;
+            task.note_rerun(&failure.to_string(), &mut self.herald);
+            self.waiting.push_front(task);
+        } else {
+            self.conclude(task, Err(Box::new(failure.into())));
+        }
+    }
+
+    /// Answers a task with its large result, or runs it again if that was lost.
+    pub fn fetched(&mut self, id: u64, host: &str, value: Result<Bytes, &str>) {
+        self.fetching.remove(&id);
+        let Some(mut task) = self.take_back(id) else { return };
+        task.losses += 1;
+        match value.map_err(|cause| format!("its output cannot be fetched: {}", inert(cause))) {
+            Err(reason) if task.losses < MAX_LOSSES => self.rerun(task, host, &reason),
+            value => {
+                let value = value.map_err(|reason| task.registration.encoding_error(reason).into());
+                self.conclude(task, value);
+            }
         }
     }
 
     /// The broker is gone: every unanswered task goes to the next one.
     pub fn rewind(&mut self) {
-        let mut ids: Vec<_> = self.sent.keys().copied().collect();
-        ids.sort_unstable();
-        ids.into_iter().rev().for_each(|id| self.resend(id));
-        self.is_open = false;
-        self.fetching.clear();
-        self.receipts.clear();
+        for task in self.take_all_back().into_iter().rev() {
+            self.rerun(task, "an unknown host", "the broker was lost");
+        }
+        self.visit_mailbox();
     }
 
-    /// Answers every task with `error`. The broker must no longer have the lane.
-    pub fn fail(&mut self, error: &Error) {
-        self.rewind();
-        self.visit_mailbox();
-        while !self.waiting.is_empty() {
-            let fail = |submission: Submission| submission.answer(Err(Box::new(error.clone())));
-            self.answers.extend(self.waiting.drain(..).filter_map(fail));
+    /// Answers every task with `error`, and says what to tell the broker. Later tasks reopen it.
+    pub fn fail(&mut self, error: &Error) -> Option<Frame> {
+        let close = self.is_open.then_some(Frame::Close(CloseLane { lane: self.lane }));
+        let mut doomed = self.take_all_back();
+        loop {
+            doomed.into_iter().for_each(|task| self.conclude(task, Err(error.clone().into())));
             self.visit_mailbox();
+            doomed = self.waiting.drain(..).collect();
+            if doomed.is_empty() {
+                return close;
+            }
         }
+    }
+
+    fn rerun(&mut self, mut task: Submission, host: &str, reason: &str) {
+        if self.spec.policy.at_most_once {
+            let cause = Cause::OutcomeUnknown.into();
+            let failure = Failure { cause, message: reason.into(), host: host.into() };
+            let failure = TaskFailure::new(task.registration.name(), failure);
+            return self.conclude(task, Err(Box::new(failure.into())));
+        }
+        task.note_rerun(reason, &mut self.herald);
+        self.waiting.push_front(task);
+    }
+
+    fn conclude(&mut self, task: Submission, value: Result<Bytes, Box<Error>>) {
+        self.answers.extend(task.answer(value, &mut self.herald));
     }
 
     fn take_back(&mut self, id: u64) -> Option<Submission> {
         self.sent.remove(&id).inspect(|submission| self.sent_bytes -= submission.inline_bytes())
+    }
+
+    /// Forgets all that the broker has been told.
+    fn take_all_back(&mut self) -> Vec<Submission> {
+        (self.is_open, self.sent_bytes) = (false, 0);
+        self.allowed.clear();
+        self.fetching.clear();
+        self.receipts.clear();
+        let mut tasks: Vec<_> = self.sent.drain().map(|(_, task)| task).collect();
+        tasks.sort_unstable_by_key(|task| task.id);
+        tasks
     }
 }

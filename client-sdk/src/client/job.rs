@@ -1,198 +1,168 @@
-//! Keeps a job going: its stream to a broker, and then to the next if that one is lost.
+//! Keeps a job going: on one broker, and then on the next if that one is lost.
 
 use std::{
     collections::HashSet,
+    convert::Infallible,
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
-use jinni_net::{Connection, Outbox};
+use futures::{StreamExt, channel::oneshot, future::OptionFuture};
+use jinni_lookup::CacheEvents;
 use jinni_proto::{
     ServiceId,
     v1::{
-        BlobWanted, CloseLane, Exclusion, FromBroker, OpenLane, Output, Receipt, Results, Stalled,
-        ToBroker, broker_client::BrokerClient, from_broker, to_broker::Frame,
+        BlobWanted, Exclusion, Output, Receipt, Requeued, Results, Stalled, from_broker,
+        to_broker::Frame,
     },
 };
 use rustc_hash::FxHashMap;
-use tokio::time::Instant;
-use tonic::{Code, Status, Streaming};
+use tonic::Status;
 
 use super::{
     Command, Desk,
     flow::Flow,
     output::{Printer, notice},
     route::{PATIENCE, Route},
-    transfer::{Transferred, Transfers},
+    session::{Session, refusal},
+    transfer::Transferred,
 };
-use crate::{Error, TaskFailure, error::inert};
+use crate::{Error, HostInfo, error::inert, runner::Nest};
 
 /// How long unanswered tasks wait for a broker after one is lost.
 const OUTAGE_PATIENCE: Duration = Duration::from_secs(60);
 
-pub(super) struct Job<'a> {
+pub(super) struct Job {
     desk: Arc<Desk>,
-    route: &'a Route,
+    route: Arc<Route>,
+    /// The only host, in direct mode.
+    host: Option<ServiceId>,
     flows: FxHashMap<u64, Flow>,
     /// Lanes with answers to deliver or tasks to send.
     touched: Vec<u64>,
+    /// Present once a lane has had a predicate.
+    host_changes: Option<CacheEvents>,
+    /// The children that the broker has been offered.
+    offered: Option<&'static Nest>,
     printer: Printer,
     /// The exclusions that the user has been told of.
     told: HashSet<(String, String)>,
 }
 
-/// The stream to one broker.
-pub(super) struct Session {
-    broker: ServiceId,
-    outbox: Outbox<ToBroker>,
-    frames: Streaming<FromBroker>,
-    transfers: Transfers,
-}
-
-impl Session {
-    fn send(&mut self, frame: Frame) {
-        self.outbox.send(ToBroker { frame: Some(frame) });
+impl Job {
+    pub fn new(desk: Arc<Desk>, route: Arc<Route>, host: Option<ServiceId>) -> Self {
+        let (flows, touched, host_changes, offered, printer, told) = Default::default();
+        Self { desk, route, host, flows, touched, host_changes, offered, printer, told }
     }
 
-    async fn next(
-        frames: &mut Streaming<FromBroker>,
-    ) -> Result<Option<from_broker::Frame>, Status> {
-        let message = frames.message().await?;
-        Ok(message.ok_or_else(|| Status::unavailable("it has stopped"))?.frame)
-    }
-}
-
-impl<'a> Job<'a> {
-    pub fn new(desk: Arc<Desk>, route: &'a Route) -> Self {
-        let (flows, touched, printer, told) = Default::default();
-        Self { desk, route, flows, touched, printer, told }
-    }
-
-    pub async fn connect_first(&mut self) -> Result<Session, Error> {
+    /// With `started` it connects at once, and says how that went. Without, it waits for work.
+    pub async fn run(mut self, mut started: Option<oneshot::Sender<Result<(), Error>>>) {
         // An embedded grid is sure to answer, however busy the machine is.
-        self.connect(if self.route.is_embedded() { OUTAGE_PATIENCE } else { PATIENCE }).await
-    }
-
-    pub async fn run(mut self, mut session: Session) {
+        let mut patience = if self.route.is_embedded { OUTAGE_PATIENCE } else { PATIENCE };
         loop {
-            let Err(status) = self.converse(&mut session).await;
-            self.route.brokers.set_aside(session.broker);
-            drop(session);
-            self.flows.values_mut().for_each(Flow::rewind);
-            match refusal(&status) {
-                Some(error) => self.fail_all(&error),
-                None => notice(
-                    "the broker has stopped answering; its tasks will start again on another",
-                ),
-            }
-            session = loop {
-                match self.connect(OUTAGE_PATIENCE).await {
-                    Ok(session) => break session,
-                    Err(error) => self.fail_all(&error),
-                }
+            while started.is_none() && !self.has_work() {
                 self.desk.bell.notified().await;
+            }
+            let opened = Session::open(&self.route, self.host, patience).await;
+            opened.iter().for_each(|session| self.on_slots(session.slots));
+            let outcome = opened.as_ref().map(drop).map_err(Error::clone);
+            started.take().map(|started| started.send(outcome));
+            let mut session = match opened {
+                Ok(session) => session,
+                Err(error) => {
+                    self.fail_all(&error);
+                    continue;
+                }
             };
             self.touched.extend(self.flows.keys());
-        }
-    }
-
-    async fn connect(&mut self, patience: Duration) -> Result<Session, Error> {
-        let deadline = Instant::now() + patience;
-        loop {
-            let connection = self.route.broker(deadline).await?;
-            let broker = connection.peer().node.into();
-            let status = match self.begin(connection).await {
-                Ok(session) => return Ok(session),
-                Err(status) => status,
-            };
+            let Err(status) = self.converse(&mut session).await;
+            session.broker.inspect(|broker| self.route.brokers.set_aside(*broker));
+            (self.offered, patience) = (None, OUTAGE_PATIENCE);
             if let Some(error) = refusal(&status) {
-                return Err(error);
+                self.fail_all(&error);
+                continue;
             }
-            if Instant::now() >= deadline {
-                return Err(Error::Unreachable(format!("the broker failed: {}", status.message())));
-            }
-            self.route.brokers.set_aside(broker);
-        }
-    }
-
-    async fn begin(&mut self, connection: Connection) -> Result<Session, Status> {
-        let (mut outbox, outgoing) = Outbox::new();
-        outbox.send(ToBroker { frame: Some(Frame::Start(self.route.program.clone())) });
-        let mut frames = BrokerClient::new(connection.clone()).run(outgoing).await?.into_inner();
-        loop {
-            if let Some(from_broker::Frame::Slots(slots)) = Session::next(&mut frames).await?
-                && (slots > 0 || !self.route.is_embedded())
-            {
-                self.on_slots(slots);
-                let transfers = Transfers::new(self.route, &connection);
-                return Ok(Session {
-                    broker: connection.peer().node.into(),
-                    outbox,
-                    frames,
-                    transfers,
-                });
+            self.flows.values_mut().for_each(Flow::rewind);
+            if self.flows.values().any(Flow::has_tasks) {
+                notice("the broker has stopped answering; its tasks will start again on another");
             }
         }
     }
 
-    async fn converse(
-        &mut self,
-        session: &mut Session,
-    ) -> Result<std::convert::Infallible, Status> {
+    /// While there is no broker.
+    fn has_work(&mut self) -> bool {
+        let mut has_offer = false;
+        self.obey(|frame| has_offer |= matches!(frame, Frame::Offer(_)));
+        self.offered = None;
+        self.touched.clear();
+        self.flows.values_mut().for_each(|flow| drop(flow.visit_mailbox()));
+        self.flows.retain(|_, flow| !flow.is_finished());
+        has_offer || self.flows.values().any(Flow::has_tasks)
+    }
+
+    async fn converse(&mut self, session: &mut Session) -> Result<Infallible, Status> {
         loop {
-            for lane in self.obey() {
-                session.send(Frame::Close(CloseLane { lane }));
-            }
-            self.tend_lanes(session);
+            self.catch_up(session);
             tokio::select! {
                 () = self.desk.bell.notified() => {}
-                frame = Session::next(&mut session.frames) => {
+                frame = session.frames.next() => {
                     if let Some(frame) = frame? {
                         self.on_frame(frame, session).await;
                     }
                 }
                 Some(transferred) = session.transfers.next() => self.on_transfer(transferred, session),
+                Some(_) = OptionFuture::from(self.host_changes.as_mut().map(StreamExt::next)) => {
+                    let allow = |flow: &mut Flow| flow.allow(|| hosts(&self.route));
+                    self.flows.values_mut().filter_map(allow).for_each(|frame| session.send(frame));
+                }
             }
         }
     }
 
-    /// Carries out the program's commands, and returns the lanes that the broker must close.
-    fn obey(&mut self) -> Vec<u64> {
-        let mut cancelled = Vec::new();
+    /// Carries out the program's commands, and attends to the lanes that have news.
+    fn catch_up(&mut self, session: &mut Session) {
+        self.obey(|frame| session.send(frame));
+        for lane in self.touched.drain(..) {
+            let Some(flow) = self.flows.get_mut(&lane) else { continue };
+            let mut has_opened = false;
+            flow.tend(|frame| {
+                has_opened |= matches!(frame, Frame::Open(_));
+                session.send(frame);
+            });
+            if has_opened && !flow.spec.predicates.is_empty() {
+                self.host_changes.get_or_insert_with(|| self.route.hosts().events());
+                flow.allow(|| hosts(&self.route)).into_iter().for_each(|frame| session.send(frame));
+            }
+            if flow.is_finished() {
+                flow.fail(&Error::Cancelled).into_iter().for_each(|close| session.send(close));
+                self.flows.remove(&lane);
+            }
+        }
+    }
+
+    fn obey(&mut self, mut send: impl FnMut(Frame)) {
         let commands = std::mem::take(&mut *self.desk.commands.lock());
         for command in commands {
             match command {
-                Command::Open { lane, filter, mailbox } => {
-                    self.flows.insert(lane, Flow::new(filter, mailbox));
+                Command::Open { lane, spec, mailbox } => {
+                    self.flows.insert(lane, Flow::new(lane, spec, mailbox));
                 }
                 Command::Collect(lane) => self.touched.push(lane),
                 Command::Release(lane) => {
                     self.flows.entry(lane).and_modify(|flow| flow.is_released = true);
                     self.touched.push(lane);
                 }
-                Command::Cancel(lane) => {
+                Command::Abandon(lane) => {
                     self.printer.forget(lane);
-                    cancelled
-                        .extend(self.flows.remove(&lane).filter(|it| it.is_open).map(|_| lane));
+                    let flow = self.flows.remove(&lane);
+                    flow.and_then(|mut flow| flow.fail(&Error::Cancelled)).map(&mut send);
+                }
+                Command::Offer(nest) => {
+                    if self.offered.replace(nest).is_none() {
+                        send(Frame::Offer(true));
+                    }
                 }
             }
-        }
-        cancelled
-    }
-
-    fn tend_lanes(&mut self, session: &mut Session) {
-        for lane in self.touched.drain(..) {
-            let Some(flow) = self.flows.get_mut(&lane) else { continue };
-            flow.visit_mailbox().into_iter().for_each(|it| session.send(Frame::Receipt(it)));
-            if flow.is_finished() {
-                self.flows.remove(&lane);
-                session.send(Frame::Close(CloseLane { lane }));
-                continue;
-            }
-            if !std::mem::replace(&mut flow.is_open, true) {
-                session.send(Frame::Open(OpenLane { lane, filter: flow.filter.clone() }));
-            }
-            flow.dispatch(lane).for_each(|tasks| session.send(Frame::Tasks(tasks)));
         }
     }
 
@@ -203,6 +173,16 @@ impl<'a> Job<'a> {
             from_broker::Frame::Output(output) => self.on_output(output, session).await,
             from_broker::Frame::BlobWanted(wanted) => self.on_blob_wanted(wanted, session),
             from_broker::Frame::Stalled(stalled) => self.on_stalled(&stalled, session),
+            from_broker::Frame::Requeued(Requeued { lane, ids, reason }) => {
+                if let Some(flow) = self.touch(lane) {
+                    ids.into_iter().for_each(|id| flow.requeued(id, &inert(&reason)));
+                }
+            }
+            from_broker::Frame::Grant(idle) => {
+                self.offered.take().inspect(|nest| nest.share(idle as usize));
+                self.catch_up(session);
+                session.send(Frame::Offer(self.offered.is_some()));
+            }
             from_broker::Frame::Excluded(Exclusion { host, reason }) => {
                 let name = host.unwrap_or_default().name;
                 let message = format!("leaving out {name}: {reason}");
@@ -221,36 +201,39 @@ impl<'a> Job<'a> {
     async fn on_results(&mut self, results: Results, session: &mut Session) {
         let credit = results.cost() as u64;
         let Results { lane, outcomes, host, .. } = results;
-        self.printer.finish(lane, outcomes.iter().map(|outcome| outcome.id)).await;
-        let Some(flow) = self.flows.get_mut(&lane) else { return };
-        if let Some(host) = &host {
-            let fetched = outcomes.iter().filter(|it| it.large_value.is_some()).map(|it| it.id);
-            flow.owe(Receipt { lane, host: host.id.clone(), credit, fetched: fetched.collect() });
+        self.printer.finish(lane, &outcomes).await;
+        let Some(flow) = self.touch(lane) else { return };
+        let Some(host) = host else { return outcomes.into_iter().for_each(|it| flow.answer(it)) };
+        let fetched: Vec<_> =
+            outcomes.iter().filter(|it| it.large_value.is_some()).map(|it| it.id).collect();
+        if credit > 0 || !fetched.is_empty() {
+            flow.owe(Receipt { lane, host: host.id.clone(), credit, fetched });
         }
+        let name = inert(&host.name).into();
         for outcome in outcomes {
-            match (outcome.large_value, &host) {
-                (Some(blob), Some(host)) => {
-                    session.transfers.fetch(host, &blob, (lane, outcome.id), &flow.closed);
+            flow.started(outcome.id, &name);
+            match &outcome.large_value {
+                Some(blob) => {
+                    session.transfers.fetch(&host, blob, (lane, outcome.id), &flow.closed)
                 }
-                _ => flow.answer(outcome.id, |task| match outcome.failure {
-                    None => Ok(outcome.value),
-                    Some(it) => {
-                        Err(Box::new(TaskFailure::new(task.registration.name(), *it).into()))
-                    }
-                }),
+                None => flow.answer(outcome),
             }
         }
-        self.touched.push(lane);
     }
 
-    async fn on_output(&mut self, output: Output, session: &mut Session) {
+    async fn on_output(&mut self, mut output: Output, session: &mut Session) {
         let (lane, credit) = (output.lane, output.cost() as u64);
-        let receipt = Receipt { lane, host: output.host.clone(), credit, fetched: Vec::new() };
-        if !self.flows.contains_key(&lane) {
-            return;
-        }
-        match self.printer.print(output).await {
-            Ok(()) => session.send(Frame::Receipt(receipt)),
+        let (Some(host), Some(flow)) = (output.host.take(), self.touch(lane)) else { return };
+        flow.started(output.task, &inert(&host.name).into());
+        flow.output(&output);
+        let printed = if flow.spec.is_quiet { Ok(()) } else { self.printer.print(output).await };
+        match printed {
+            Ok(()) => session.send(Frame::Receipt(Receipt {
+                lane,
+                host: host.id,
+                credit,
+                fetched: vec![],
+            })),
             Err(error) => self.fail_lane(lane, &error, session),
         }
     }
@@ -264,50 +247,58 @@ impl<'a> Job<'a> {
         }
     }
 
-    fn on_stalled(&mut self, Stalled { lane, reason }: &Stalled, session: &mut Session) {
-        if self.route.is_embedded() {
-            self.fail_lane(*lane, &Error::NoHost(inert(reason)), session);
-        } else if self.flows.contains_key(lane) {
-            notice(&format!("waiting: {reason}"));
-        }
+    fn on_stalled(
+        &mut self,
+        Stalled { lane, reason, deadlocked }: &Stalled,
+        session: &mut Session,
+    ) {
+        let hopeless = match (deadlocked, self.host, self.route.is_embedded) {
+            (true, ..) => "they wait for it, so it could never start",
+            (_, Some(_), _) => "the task was sent straight to this one host",
+            (.., true) => "this is an embedded grid, so no other host will come",
+            _ => return notice(&format!("waiting: {reason}")),
+        };
+        self.fail_lane(*lane, &Error::NoHost(format!("{}\n{hopeless}", inert(reason))), session);
     }
 
     fn on_transfer(&mut self, transferred: Transferred, session: &mut Session) {
         let Transferred { host, result_of, outcome } = transferred;
-        if let Err(status) = &outcome {
+        if let Some((lane, id)) = result_of
+            && let Some(flow) = self.touch(lane)
+        {
+            flow.fetched(id, &host.name, outcome.as_ref().cloned().map_err(Status::message));
+        }
+        if let Err(status) = outcome {
             let reason = format!("a transfer failed: {}", status.message());
             session.send(Frame::Exclude(Exclusion { host: Some(host), reason }));
         }
-        if let Some((lane, id)) = result_of
-            && let Some(flow) = self.flows.get_mut(&lane)
-        {
-            flow.fetched(id, outcome.as_ref().cloned().map_err(Status::message));
-            self.touched.push(lane);
-        }
     }
 
-    /// Ends a lane's unanswered tasks. It opens again for any later ones.
+    /// A lane that is about to have news.
+    fn touch(&mut self, lane: u64) -> Option<&mut Flow> {
+        self.touched.push(lane);
+        self.flows.get_mut(&lane)
+    }
+
     fn fail_lane(&mut self, lane: u64, error: &Error, session: &mut Session) {
-        if let Some(flow) = self.flows.get_mut(&lane) {
-            session.send(Frame::Close(CloseLane { lane }));
-            flow.fail(error);
-        }
+        self.touch(lane)
+            .and_then(|flow| flow.fail(error))
+            .into_iter()
+            .for_each(|it| session.send(it));
     }
 
     fn fail_all(&mut self, error: &Error) {
-        self.obey();
-        self.flows.values_mut().for_each(|flow| flow.fail(error));
+        self.obey(drop);
+        self.flows.values_mut().for_each(|flow| drop(flow.fail(error)));
     }
 }
 
-/// The error, if another broker would say the same.
-fn refusal(status: &Status) -> Option<Error> {
-    use Code::{
-        FailedPrecondition, InvalidArgument, OutOfRange, PermissionDenied, ResourceExhausted,
-    };
-    matches!(
-        status.code(),
-        FailedPrecondition | InvalidArgument | OutOfRange | PermissionDenied | ResourceExhausted
-    )
-    .then(|| Error::Refused(inert(status.message())))
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.fail_all(&Error::Cancelled);
+    }
+}
+
+fn hosts(route: &Route) -> Vec<HostInfo> {
+    route.hosts().items().into_iter().map(HostInfo::new).collect()
 }

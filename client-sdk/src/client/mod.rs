@@ -1,11 +1,14 @@
-//! The client's side of a job. It runs on a thread of its own, so that it works with any executor
-//! or none, and keeps going while the program's threads are busy.
+//! The client's side of a job: lanes of tasks on their way to a broker, or straight to one host.
 
+mod engine;
 mod flow;
 mod job;
 mod lane;
+mod observer;
 mod output;
 mod route;
+mod session;
+mod spec;
 mod submission;
 mod transfer;
 
@@ -13,35 +16,41 @@ use std::{
     collections::HashMap,
     sync::{
         Arc, Weak,
-        atomic::{AtomicU64, AtomicUsize, Ordering},
+        atomic::{AtomicUsize, Ordering},
     },
-    thread::{self, JoinHandle},
 };
 
 use futures::channel::oneshot;
+use jinni_proto::ServiceId;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
-use self::{job::Job, lane::Mailbox, route::Route};
 pub(crate) use self::{
+    engine::Engine,
     lane::Lane,
-    submission::{Answer, Encoder},
+    observer::{Inbox, Observer},
+    spec::{Scope, Spec},
+    submission::{Answer, Encoder, Submission},
 };
-use crate::{Error, GridOptions};
+use self::{job::Job, lane::Mailbox, spec::SpecKey};
+use crate::{Error, runner::Nest};
 
-/// What the program's threads ask of the client's.
+/// What the program's threads ask of the engine's.
 enum Command {
     Open {
         lane: u64,
-        filter: String,
+        spec: Arc<Spec>,
         mailbox: Arc<Mailbox>,
     },
-    /// The lane's mailbox has tasks.
+    /// The lane's mailbox has news.
     Collect(u64),
     /// Nobody can submit to the lane any more. It closes once its tasks are answered.
     Release(u64),
     /// Nobody wants the lane's results any more.
-    Cancel(u64),
+    Abandon(u64),
+    /// This runner has children that idle slots could take.
+    Offer(&'static Nest),
 }
 
 /// What both sides see.
@@ -53,101 +62,89 @@ struct Desk {
     slots: AtomicUsize,
 }
 
+impl Desk {
+    fn post(&self, command: Command) {
+        self.commands.lock().push(command);
+        self.bell.notify_one();
+    }
+}
+
+/// One job. Dropping it cancels what is unfinished.
 pub(crate) struct Client {
     desk: Arc<Desk>,
-    lanes_opened: AtomicU64,
-    /// The lanes for single tasks, by filter.
-    shared_lanes: Mutex<HashMap<String, Weak<Lane>>>,
-    thread: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+    /// The lanes for single tasks.
+    shared_lanes: Mutex<HashMap<SpecKey, Weak<Lane>>>,
+    _stop: DropGuard,
+    engine: Arc<Engine>,
 }
 
 impl Client {
     /// Resolves once a broker has accepted the job.
-    pub async fn start(options: GridOptions) -> Result<Arc<Self>, Error> {
-        let desk = Arc::new(Desk::default());
+    pub async fn connected(engine: Arc<Engine>) -> Result<Arc<Self>, Error> {
         let (started, start) = oneshot::channel();
-        let (stop, stopped) = oneshot::channel();
-        let thread = thread::Builder::new().name("jinni-client".into()).spawn({
-            let desk = desk.clone();
-            move || run(options, desk, started, stopped)
-        });
-        let client = Self {
-            desk,
-            lanes_opened: AtomicU64::new(0),
-            shared_lanes: Mutex::default(),
-            thread: Some((stop, thread.map_err(Error::setup)?)),
-        };
+        let client = Self::start(engine, None, 0, Some(started));
         start.await.map_err(|_| Error::Stopped)??;
-        Ok(Arc::new(client))
+        Ok(client)
+    }
+
+    /// It looks for a broker when it first has a task to send.
+    pub fn lazy(engine: Arc<Engine>, slots: usize) -> Arc<Self> {
+        Self::start(engine, None, slots, None)
+    }
+
+    /// The client that sends its tasks straight to this host.
+    pub fn direct(engine: &Arc<Engine>, host: ServiceId, slots: usize) -> Arc<Self> {
+        intern(&engine.direct, host, || Self::start(engine.clone(), Some(host), slots, None))
+    }
+
+    fn start(
+        engine: Arc<Engine>,
+        host: Option<ServiceId>,
+        slots: usize,
+        started: Option<oneshot::Sender<Result<(), Error>>>,
+    ) -> Arc<Self> {
+        let desk = Arc::new(Desk { slots: slots.into(), ..Desk::default() });
+        let stop = CancellationToken::new();
+        let job = Job::new(desk.clone(), engine.route.clone(), host).run(started);
+        let spawner = engine.spawner();
+        spawner.tracker.spawn_on(stop.clone().run_until_cancelled_owned(job), &spawner.runtime);
+        Arc::new(Self { desk, shared_lanes: Mutex::default(), _stop: stop.drop_guard(), engine })
+    }
+
+    pub fn engine(&self) -> &Arc<Engine> {
+        &self.engine
     }
 
     pub fn slots(&self) -> usize {
         self.desk.slots.load(Ordering::Relaxed)
     }
 
-    /// The lane for single tasks with this filter.
-    pub fn shared_lane(self: &Arc<Self>, filter: &str) -> Arc<Lane> {
-        let mut lanes = self.shared_lanes.lock();
-        lanes.get(filter).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let lane = Arc::new(Lane::open(self.clone(), filter, Command::Release));
-            if lanes.len() == lanes.capacity() {
-                lanes.retain(|_, lane| lane.strong_count() > 0);
-            }
-            lanes.insert(filter.to_owned(), Arc::downgrade(&lane));
-            lane
-        })
+    /// The lane for single tasks that are to be run this way.
+    pub fn shared_lane(self: &Arc<Self>, spec: Spec) -> Arc<Lane> {
+        intern(&self.shared_lanes, spec.key(), || Lane::new(self.clone(), Arc::new(spec)))
     }
 
-    fn command(&self, command: Command) {
-        self.desk.commands.lock().push(command);
-        self.desk.bell.notify_one();
-    }
-}
-
-impl Drop for Client {
-    /// Waits for the thread, so that an embedded grid's runners and files go before the program does.
-    fn drop(&mut self) {
-        if let Some((stop, thread)) = self.thread.take() {
-            drop(stop);
-            if thread.thread().id() != thread::current().id() {
-                let _ = thread.join();
-            }
+    pub fn offer(&self, nest: &'static Nest) {
+        // Without a broker nothing reads the commands, and these would pile up.
+        if !self.desk.commands.lock().iter().any(|command| matches!(command, Command::Offer(_))) {
+            self.desk.post(Command::Offer(nest));
         }
     }
 }
 
-fn run(
-    options: GridOptions,
-    desk: Arc<Desk>,
-    started: oneshot::Sender<Result<(), Error>>,
-    stopped: oneshot::Receiver<()>,
-) {
-    let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-        Ok(runtime) => runtime,
-        Err(cause) => return drop(started.send(Err(Error::setup(cause)))),
-    };
-    // Outlives the runtime, whose tasks use an embedded grid's folder.
-    let mut route = None;
-    let work = async {
-        let connect = async {
-            let route = route.insert(Route::find(options).await?);
-            let mut job = Job::new(desk, route);
-            let session = job.connect_first().await?;
-            Ok((job, session))
-        };
-        match connect.await {
-            Ok((job, session)) => {
-                let _ = started.send(Ok(()));
-                job.run(session).await;
-            }
-            Err(error) => drop(started.send(Err(error))),
+/// The value for `key` that is still in use, or else a new one.
+fn intern<K: std::hash::Hash + Eq, T>(
+    known: &Mutex<HashMap<K, Weak<T>>>,
+    key: K,
+    make: impl FnOnce() -> Arc<T>,
+) -> Arc<T> {
+    let mut known = known.lock();
+    known.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
+        if known.len() == known.capacity() {
+            known.retain(|_, value| value.strong_count() > 0);
         }
-    };
-    runtime.block_on(async {
-        tokio::select! {
-            () = work => {}
-            _ = stopped => {}
-        }
-    });
-    runtime.shutdown_timeout(std::time::Duration::from_millis(100));
+        let value = make();
+        known.insert(key, Arc::downgrade(&value));
+        value
+    })
 }

@@ -9,7 +9,7 @@ use std::{
     os::fd::AsFd,
 };
 
-use jinni_proto::v1::Output;
+use jinni_proto::v1::{Outcome, Output, output::Kind};
 
 use crate::{Error, error::inert};
 
@@ -29,10 +29,11 @@ pub(super) struct Printer {
 }
 
 impl Printer {
-    pub async fn print(
-        &mut self,
-        Output { lane, task, stderr, data, .. }: Output,
-    ) -> Result<(), Error> {
+    pub async fn print(&mut self, output: Output) -> Result<(), Error> {
+        let Ok(kind @ (Kind::Stdout | Kind::Stderr)) = Kind::try_from(output.kind) else {
+            return Ok(());
+        };
+        let (Output { lane, task, data, .. }, stderr) = (output, kind == Kind::Stderr);
         let mut text = self.partial.remove(&(lane, task, stderr)).unwrap_or_default();
         text.extend_from_slice(&data);
         // A carriage return ends a progress bar's line.
@@ -48,11 +49,12 @@ impl Printer {
     }
 
     /// Prints what is left of tasks that have ended.
-    pub async fn finish(&mut self, lane: u64, tasks: impl Iterator<Item = u64>) {
+    pub async fn finish(&mut self, lane: u64, outcomes: &[Outcome]) {
         if self.partial.is_empty() {
             return;
         }
-        for key in tasks.flat_map(|task| [(lane, task, false), (lane, task, true)]) {
+        let keys = |outcome: &Outcome| [false, true].map(|stderr| (lane, outcome.id, stderr));
+        for key in outcomes.iter().flat_map(keys).collect::<Vec<_>>() {
             if let Some(text) = self.partial.remove(&key) {
                 let _ = write_aside(key.2, text).await;
             }

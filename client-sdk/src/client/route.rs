@@ -1,18 +1,32 @@
 //! Finding a grid, or starting an embedded one, and choosing its broker.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
-use futures::{StreamExt, stream::FuturesUnordered};
+use futures::{StreamExt, TryStreamExt, stream::FuturesUnordered};
 use jinni_compute::ComputeOptions;
-use jinni_lookup::{Discovery, Item, LookupCache, Template};
-use jinni_net::{Authority, Connection, Home, Identity, Listener, Role, Token};
+use jinni_lookup::{Discovery, DiscoveryOptions, Item, LookupCache, Template};
+use jinni_net::{Connection, Dialer, Home, Identity, Listener};
 use jinni_node::{Node, NodeOptions};
-use jinni_proto::{Value, names, service, v1::Program};
+use jinni_proto::{
+    UserId, Value, names, service,
+    v1::{HostsRequest, Program, broker_client::BrokerClient},
+};
 use tempfile::TempDir;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::{
+    sync::OnceCell,
+    task::spawn_blocking,
+    time::{Instant, sleep, timeout_at},
+};
 
 use super::output::notice;
-use crate::{Error, GridOptions, program, program::Executable, runner};
+use crate::{
+    Error, GridOptions,
+    program::{self, Executable},
+    runner::Station,
+};
 
 /// How long a program waits to hear from its grid when it starts.
 pub(super) const PATIENCE: Duration = Duration::from_secs(3);
@@ -21,58 +35,63 @@ const STAGGER: Duration = Duration::from_millis(250);
 const EMBEDDED_LABEL: &str = "embedded";
 
 /// The way to a grid, and the program to run there.
-pub(super) struct Route {
+pub(crate) struct Route {
+    pub discovery: Discovery,
+    pub user: UserId,
+    pub is_embedded: bool,
+    pub(super) brokers: LookupCache,
+    hosts: OnceLock<LookupCache>,
+    preinstalled: String,
+    code: OnceCell<Code>,
+    _node: Option<Node>,
+}
+
+pub(super) struct Code {
     pub program: Program,
     /// `None` on an embedded grid, whose host has the program.
     pub executable: Option<Arc<Executable>>,
-    pub discovery: Discovery,
-    pub brokers: LookupCache,
-    embedded: Option<(Node, TempDir)>,
 }
 
 impl Route {
-    pub async fn find(options: GridOptions) -> Result<Self, Error> {
-        let test_harness = !runner::has_entry();
-        if test_harness && !program::is_test_harness()? {
-            return Err(Error::MissingMain);
-        }
+    /// Also returns an embedded grid's folder.
+    pub(super) async fn find(options: GridOptions) -> Result<(Self, Option<TempDir>), Error> {
         if options.local {
-            return Self::embed(test_harness);
+            return Self::embed();
         }
         let home = Home::locate().map_err(Error::setup)?;
-        match home.membership().map_err(Error::setup)? {
-            Some(token) => Self::join(home, token, options, test_harness).await,
-            None if !options.lookups.is_empty() => Err(Error::setup(jinni_net::HomeError::NoGrid)),
+        let token = match home.membership().map_err(Error::setup)? {
+            Some(token) => token,
+            None if !options.lookups.is_empty() => {
+                return Err(Error::setup(jinni_net::HomeError::NoGrid));
+            }
             None => {
                 notice("this machine has joined no grid, so the work runs here alone");
-                Self::embed(test_harness)
+                return Self::embed();
             }
-        }
-    }
-
-    async fn join(
-        home: Home,
-        token: Token,
-        options: GridOptions,
-        test_harness: bool,
-    ) -> Result<Self, Error> {
-        let executable = tokio::task::spawn_blocking(Executable::read);
+        };
         let locators = options.lookups.iter().map(|text| jinni_net::parse_locator(text));
         let locators = locators.collect::<Result<_, _>>().map_err(Error::setup)?;
         let discovery = Discovery::for_client(token, home, locators).map_err(Error::setup)?;
-        let brokers = LookupCache::start(&discovery, Template::of_type(service::BROKER));
-        let found = discovery.first_lookup(PATIENCE).await;
-        found.map_err(|cause| Error::Unreachable(cause.to_string()))?;
-        brokers.settled().await;
-        let executable = Arc::new(executable.await.map_err(Error::setup)??);
-        let program = executable.program(options.preinstalled, test_harness);
-        Ok(Self { program, executable: Some(executable), discovery, brokers, embedded: None })
+        let route = Self::new(discovery, options.preinstalled, None);
+        route.settle(&route.brokers).await?;
+        Ok((route, None))
     }
 
-    fn embed(test_harness: bool) -> Result<Self, Error> {
-        let identity = Authority::generate()
-            .and_then(|authority| Identity::ephemeral(&authority.issue("local", Role::Admin)?))
-            .map_err(Error::setup)?;
+    /// A runner's way to its grid, through its host.
+    pub(super) fn nested(station: &Station) -> Result<Self, Error> {
+        let lane = station.lane.lock().clone();
+        let dialer = Dialer::through(station.tunnel.clone()).map_err(Error::setup)?;
+        let search = DiscoveryOptions { hints: station.setup.lookups.clone(), ..<_>::default() };
+        let route = Self::new(
+            Discovery::start(dialer, search),
+            lane.program.unwrap_or_default().preinstalled,
+            None,
+        );
+        Ok(Self { user: UserId::from_wire(&lane.user).map_err(Error::setup)?, ..route })
+    }
+
+    fn embed() -> Result<(Self, Option<TempDir>), Error> {
+        let identity = Identity::solitary().map_err(Error::setup)?;
         let folder = tempfile::Builder::new()
             .prefix("jinni-")
             .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
@@ -93,26 +112,75 @@ impl Route {
         };
         let (listener, dialer) = Listener::in_memory(identity);
         let node = Node::start(listener, dialer, options).map_err(Error::setup)?;
-        let discovery = node.discovery().clone();
-        Ok(Self {
-            program: Program {
-                builds: Vec::new(),
-                preinstalled: EMBEDDED_LABEL.into(),
-                test_harness,
-            },
-            executable: None,
+        Ok((Self::new(node.discovery().clone(), EMBEDDED_LABEL.into(), Some(node)), Some(folder)))
+    }
+
+    fn new(discovery: Discovery, preinstalled: String, node: Option<Node>) -> Self {
+        Self {
+            user: discovery.dialer().identity().peer().user,
+            is_embedded: preinstalled == EMBEDDED_LABEL,
             brokers: LookupCache::start(&discovery, Template::of_type(service::BROKER)),
+            hosts: OnceLock::new(),
             discovery,
-            embedded: Some((node, folder)),
+            preinstalled,
+            code: OnceCell::new(),
+            _node: node,
+        }
+    }
+
+    /// Waits until a cache has heard from the grid's lookups.
+    pub async fn settle(&self, cache: &LookupCache) -> Result<(), Error> {
+        let found = self.discovery.first_lookup(PATIENCE).await;
+        found.map_err(|cause| Error::Unreachable(cause.to_string()))?;
+        cache.settled().await;
+        Ok(())
+    }
+
+    /// The program, which is read when first needed.
+    pub(super) async fn code(&self) -> Result<&Code, Error> {
+        let read = || async {
+            let executable = match self.is_embedded {
+                true => None,
+                false => {
+                    Some(Arc::new(spawn_blocking(Executable::read).await.map_err(Error::setup)??))
+                }
+            };
+            let builds = executable.iter().map(|executable| executable.build()).collect();
+            let (preinstalled, test_harness) =
+                (self.preinstalled.clone(), program::is_test_harness()?);
+            Ok(Code { program: Program { builds, preinstalled, test_harness }, executable })
+        };
+        self.code.get_or_try_init(read).await
+    }
+
+    /// Starts to follow the hosts, if nothing has yet.
+    pub fn hosts(&self) -> &LookupCache {
+        self.hosts.get_or_init(|| {
+            LookupCache::start(&self.discovery, Template::of_type(service::COMPUTE))
         })
     }
 
-    pub fn is_embedded(&self) -> bool {
-        self.embedded.is_some()
+    pub async fn listed_hosts(&self) -> Result<Vec<Arc<Item>>, Error> {
+        let mut changes = self.hosts().events();
+        self.settle(self.hosts()).await?;
+        // Its one host registers just after its lookup starts.
+        while self.is_embedded && self.hosts().items().is_empty() {
+            changes.next().await;
+        }
+        Ok(self.hosts().items())
+    }
+
+    pub async fn brokers_hosts(&self) -> Result<Vec<Arc<Item>>, Error> {
+        let mut broker = BrokerClient::new(self.broker(Instant::now() + PATIENCE).await?);
+        let list = async { broker.hosts(HostsRequest {}).await?.into_inner().try_collect().await };
+        let items: Vec<_> = list.await.map_err(|status: tonic::Status| {
+            Error::Unreachable(format!("the broker failed: {}", status.message()))
+        })?;
+        Ok(items.into_iter().filter_map(|item| Item::from_wire(item).ok()).map(Arc::new).collect())
     }
 
     /// Connects to the best broker that answers, waiting until `deadline` for there to be one.
-    pub async fn broker(&self, deadline: Instant) -> Result<Connection, Error> {
+    pub(super) async fn broker(&self, deadline: Instant) -> Result<Connection, Error> {
         let mut changes = self.brokers.events();
         let mut trouble =
             "the grid has no broker; run `jinni up` on one of its machines".to_owned();

@@ -1,10 +1,13 @@
 //! A task on its way out, and its answer on the way back.
 
+use std::sync::Arc;
+
 use bytes::{Bytes, BytesMut};
 use futures::channel::oneshot;
 use jinni_proto::{BlobId, limits, v1::Task};
 
-use crate::{Error, Submit, registry::Registration};
+use super::observer::{Herald, Observer};
+use crate::{AnyOutput, Error, EventKind, Submit, registry::Registration};
 
 /// Small values share allocations of this size.
 const ARENA_BYTES: usize = 16 << 10;
@@ -38,33 +41,53 @@ impl Encoder {
         self.arena.split().freeze()
     }
 
-    /// A task that cannot be sent is answered at once.
-    pub fn encode(&mut self, id: u64, task: impl Submit) -> Result<Submission, Answer> {
-        let (registration, encoded) = task.encode(self.buffer());
-        let failed =
-            |error| Answer { id, registration, body_bytes: 0, value: Err(Box::new(error)) };
-        encoded.map_err(failed)?;
+    pub fn encode(
+        &mut self,
+        id: u64,
+        observer: Option<Arc<Observer>>,
+        task: impl Submit,
+    ) -> Submission {
+        let (registration, mut encoded) = task.encode(self.buffer());
         let body = self.take();
         if body.len() as u64 > limits::BLOB_BYTES {
             let message = format!("it is over the limit of {} bytes", limits::BLOB_BYTES);
-            return Err(failed(registration.encoding_error(message)));
+            encoded = Err(registration.encoding_error(message));
         }
-        let blob = (body.len() > limits::INLINE_BYTES).then(|| Box::new(BlobId::of(&body)));
-        Ok(Submission { id, registration, body, blob, losses: 0, reply: None })
+        let (blob, reply, has_started, retries, losses) = Default::default();
+        let fault = encoded.err().map(Box::new);
+        Submission {
+            id,
+            registration,
+            body,
+            blob,
+            fault,
+            observer,
+            reply,
+            has_started,
+            retries,
+            losses,
+        }
     }
 }
 
 /// A task that has not been answered. The client keeps it, to hand to the next broker.
 pub(crate) struct Submission {
-    pub(super) id: u64,
-    pub(super) registration: &'static Registration,
-    pub(super) body: Bytes,
+    pub id: u64,
+    pub registration: &'static Registration,
+    pub body: Bytes,
     /// Present if the body travels apart from the task.
     pub(super) blob: Option<Box<BlobId>>,
-    /// How often its result has been lost on the way here.
-    pub(super) losses: u8,
+    /// Why it cannot be sent.
+    pub(super) fault: Option<Box<Error>>,
+    pub(super) observer: Option<Arc<Observer>>,
     /// Where the answer goes, if not to the lane's mailbox.
     reply: Option<oneshot::Sender<Answer>>,
+    /// Whether the current attempt is known to have started.
+    pub(super) has_started: bool,
+    /// How often it has failed and been run again.
+    pub(super) retries: u32,
+    /// How often its result has been lost on the way here.
+    pub(super) losses: u8,
 }
 
 impl Submission {
@@ -72,8 +95,9 @@ impl Submission {
         Self { reply: Some(reply), ..self }
     }
 
-    pub fn body_bytes(&self) -> usize {
-        self.body.len()
+    /// Hashes the body, if it is too large for the task stream.
+    pub(super) fn name_large_body(&mut self) {
+        self.blob = (self.body.len() > limits::INLINE_BYTES).then(|| BlobId::of(&self.body).into());
     }
 
     pub(super) fn inline_bytes(&self) -> usize {
@@ -86,11 +110,33 @@ impl Submission {
             kind: self.registration.kind(),
             body: if self.blob.is_some() { Bytes::new() } else { self.body.clone() },
             large_body: self.blob.as_ref().map(|blob| Box::new(blob.to_wire())),
+            isolated: false,
         }
     }
 
+    /// A task that was only queued is simply placed again.
+    pub(super) fn note_rerun(&mut self, reason: &str, herald: &mut Herald) {
+        if std::mem::take(&mut self.has_started) {
+            herald.tell(self, || EventKind::Retried { reason: reason.into() });
+        }
+    }
+
+    /// Tells its listeners, and then [replies](Self::reply).
+    pub(super) fn answer(
+        self,
+        value: Result<Bytes, Box<Error>>,
+        herald: &mut Herald,
+    ) -> Option<Answer> {
+        herald.tell(&self, || match value.as_ref().map_err(|error| &**error) {
+            Ok(value) => EventKind::Succeeded(AnyOutput::new(self.registration, value)),
+            Err(Error::Cancelled) => EventKind::Cancelled,
+            Err(error) => EventKind::Failed(error.clone()),
+        });
+        self.reply(value)
+    }
+
     /// Returns the answer if it belongs in the lane's mailbox.
-    pub(super) fn answer(self, value: Result<Bytes, Box<Error>>) -> Option<Answer> {
+    pub fn reply(self, value: Result<Bytes, Box<Error>>) -> Option<Answer> {
         let Self { id, registration, body, reply, .. } = self;
         let answer = Answer { id, registration, body_bytes: body.len(), value };
         let Some(reply) = reply else { return Some(answer) };

@@ -21,7 +21,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
-use super::{route::Route, submission::Submission};
+use super::{route::Code, submission::Submission};
 use crate::program::Executable;
 
 /// A host that has not answered by now is reached through the broker.
@@ -38,7 +38,7 @@ pub(super) struct Transferred {
 
 pub(super) struct Transfers {
     dialer: Dialer,
-    broker: (NodeId, String),
+    broker: Option<(NodeId, String)>,
     executable: Option<Arc<Executable>>,
     /// Each is apart from the task stream, so that bulk data never delays tasks.
     connections: HashMap<Bytes, Arc<Mutex<Option<Connection>>>>,
@@ -48,11 +48,11 @@ pub(super) struct Transfers {
 }
 
 impl Transfers {
-    pub fn new(route: &Route, broker: &Connection) -> Self {
+    pub fn new(dialer: &Dialer, code: &Code, broker: Option<&Connection>) -> Self {
         Self {
-            dialer: route.discovery.dialer().clone(),
-            broker: (broker.peer().node, broker.address().to_owned()),
-            executable: route.executable.clone(),
+            dialer: dialer.clone(),
+            broker: broker.map(|broker| (broker.peer().node, broker.address().to_owned())),
+            executable: code.executable.clone(),
             connections: HashMap::new(),
             uploads: HashMap::new(),
             running: JoinSet::new(),
@@ -150,13 +150,15 @@ impl Transfers {
 async fn reach(
     dialer: &Dialer,
     (host, addresses): (NodeId, &[String]),
-    (broker, broker_address): (NodeId, String),
+    relay: Option<(NodeId, String)>,
 ) -> Result<Connection, Status> {
-    match timeout(DIRECT_PATIENCE, dialer.dial(addresses, Some(host))).await {
-        Ok(Ok(connection)) => Ok(connection),
-        _ => dialer
-            .dial(&[broker_address], Some(broker))
-            .await
-            .map_err(|cause| Status::unavailable(cause.to_string())),
-    }
+    let direct = dialer.dial(addresses, Some(host));
+    let dialled = match relay {
+        None => direct.await,
+        Some((broker, address)) => match timeout(DIRECT_PATIENCE, direct).await {
+            Ok(Ok(connection)) => Ok(connection),
+            _ => dialer.dial(&[address], Some(broker)).await,
+        },
+    };
+    dialled.map_err(|cause| Status::unavailable(cause.to_string()))
 }

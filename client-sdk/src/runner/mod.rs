@@ -1,8 +1,11 @@
 //! A program's other life: on a host it serves tasks, and its `main` never runs.
 
+mod executor;
+mod nest;
 mod os;
-mod results;
+mod reporter;
 mod serve;
+mod station;
 
 use std::{
     env,
@@ -10,14 +13,21 @@ use std::{
 };
 
 use jinni_compute::wire;
-pub(crate) use os::map_file;
+
+use self::serve::attempt;
+pub(crate) use self::{
+    executor::{block_on, block_on_stream},
+    nest::Nest,
+    os::map_file,
+    station::Station,
+};
 
 static HAS_ENTRY: AtomicBool = AtomicBool::new(false);
 
 /// The first thing that `#[jinni::main]` does. On a host it does not return.
 pub fn enter() {
-    serve_if_told(wire::IN_MAIN);
     HAS_ENTRY.store(true, Ordering::Relaxed);
+    serve_if_told(wire::IN_MAIN);
 }
 
 /// Whether this program's `main` has the attribute.

@@ -6,32 +6,37 @@ use std::{
     convert::Infallible,
     ffi::OsStr,
     fs::{self, File},
-    io::{self, Read, Write},
+    io::{self, Read},
     os::{
-        fd::{AsFd, OwnedFd},
+        fd::AsFd,
         unix::{ffi::OsStrExt, net::UnixStream},
     },
     panic::{self, AssertUnwindSafe},
     path::PathBuf,
+    pin::pin,
     thread,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use futures::FutureExt;
 use jinni_compute::wire;
 use jinni_proto::{
     BlobId, limits,
-    v1::{Outcome, RunnerSetup, Task, ToRunner, failure::Cause, to_runner::Frame},
+    v1::{Outcome, Task, ToRunner, failure::Cause, to_runner::Frame},
 };
 use rustc_hash::FxHashMap;
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
-    io::ioctl_fionread,
     process::{Signal, getpid, kill_process},
 };
 
-use super::{os, results::ResultSender};
+use super::{
+    Station,
+    executor::{self, Bell},
+    os,
+    reporter::Reporter,
+};
 use crate::{
     TaskContext,
     client::Encoder,
@@ -40,7 +45,6 @@ use crate::{
 
 const READ_BYTES: usize = 64 << 10;
 const AUTOGROUP_RETRY: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
-const OUTPUT_POLL: Duration = Duration::from_micros(20);
 
 thread_local! {
     static PANIC_LOCATION: Cell<Option<String>> = const { Cell::new(None) };
@@ -51,32 +55,45 @@ pub(super) fn serve() -> io::Result<Infallible> {
     rustix::process::setsid()?;
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
-    let turnstile = wire::receive_turnstile(&socket)?;
+    let gear = wire::receive_gear(&socket)?;
     let mut inbox = Inbox { socket, buffer: BytesMut::new(), chunk: vec![0; READ_BYTES] };
     let Some(Frame::Setup(setup)) = inbox.next()? else {
         return Err(io::Error::other("the host sent no set-up"));
     };
     die_with_host(inbox.socket.try_clone()?, path(&setup.leftovers))?;
-    let results = ResultSender::start(inbox.socket.try_clone()?)?;
-    let mut executor = Executor::new(&setup)?;
+    // Timers and sockets are driven apart from the task, so that they work while it blocks.
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    let _inside = runtime.enter();
+    let station = Station::start(setup, gear, Reporter::start(inbox.socket.try_clone()?))?;
+    executor::claim_thread(station);
+    let mut worker = Worker::new(station);
+    let bell = Bell::new(station, None);
+    let waker = bell.clone().into();
 
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(async {
-        let mut tickets = 0..;
-        loop {
-            let Some(Frame::Tasks(batch)) = inbox.next()? else { continue };
-            results.begin();
-            let mut started = Instant::now();
-            for (task, ticket) in batch.tasks.into_iter().zip(&mut tickets) {
-                if turnstile.enter(ticket) {
-                    let outcome = executor.execute(task).await;
-                    let ended = Instant::now();
-                    results.add(outcome, ended - std::mem::replace(&mut started, ended))?;
-                }
+    let mut tickets = 0..;
+    loop {
+        let batch = match inbox.next()? {
+            Some(Frame::Tasks(batch)) => batch,
+            Some(Frame::Lane(lane)) => {
+                worker.is_listened = lane.policy.as_ref().is_some_and(|policy| policy.listened);
+                *station.lane.lock() = lane;
+                continue;
             }
-            results.end()?;
+            _ => continue,
+        };
+        station.set_working(true);
+        let mut started = Instant::now();
+        for (task, ticket) in batch.tasks.into_iter().zip(&mut tickets) {
+            if station.turnstile.enter(ticket) {
+                let outcome = executor::drive(&bell, &waker, pin!(worker.execute(task)));
+                let ended = Instant::now();
+                station.reporter.add(outcome, ended - std::mem::replace(&mut started, ended));
+            }
         }
-    })
+        station.set_working(false);
+        station.reporter.flush();
+    }
 }
 
 struct Inbox {
@@ -126,19 +143,16 @@ fn lower_session_priority() -> bool {
     !written.is_err_and(|cause| cause.kind() == io::ErrorKind::WouldBlock)
 }
 
-struct Executor {
+struct Worker {
+    station: &'static Station,
     /// `None` where two types have one name.
     tasks: FxHashMap<u64, Option<&'static Registration>>,
-    context: TaskContext,
-    blobs: PathBuf,
-    results: PathBuf,
+    is_listened: bool,
     encoder: Encoder,
-    /// The pipes to the host, whatever a task does with its standard descriptors.
-    pipes: [OwnedFd; 2],
 }
 
-impl Executor {
-    fn new(setup: &RunnerSetup) -> io::Result<Self> {
+impl Worker {
+    fn new(station: &'static Station) -> Self {
         let mut tasks = FxHashMap::default();
         for task in TASKS {
             tasks.entry(task.kind()).and_modify(|it| *it = None).or_insert(Some(*task));
@@ -148,23 +162,14 @@ impl Executor {
             PANIC_LOCATION.set(info.location().map(ToString::to_string));
             report(info);
         }));
-        Ok(Self {
-            tasks,
-            context: TaskContext { host_name: setup.host_name.as_str().into() },
-            blobs: path(&setup.blobs),
-            results: path(&setup.results),
-            encoder: Encoder::default(),
-            pipes: [
-                io::stdout().as_fd().try_clone_to_owned()?,
-                io::stderr().as_fd().try_clone_to_owned()?,
-            ],
-        })
+        Self { station, tasks, is_listened: false, encoder: Encoder::default() }
     }
 
     async fn execute(&mut self, task: Task) -> Outcome {
         let id = task.id;
+        self.station.begin(&task);
         let outcome = self.run(task).await;
-        self.hand_over_output();
+        self.station.end();
         outcome.unwrap_or_else(|(cause, message)| Outcome::failed(id, cause, message))
     }
 
@@ -175,12 +180,15 @@ impl Executor {
             None => task.body,
             Some(blob) => BlobId::from_wire(Some(&blob))
                 .map_err(io::Error::other)
-                .and_then(|blob| os::map_file(&self.blobs.join(blob.to_string())))
+                .and_then(|blob| {
+                    os::map_file(&path(&self.station.setup.blobs).join(blob.to_string()))
+                })
                 .map_err(|cause| failed("it cannot be read", cause))?,
         };
-        let running = (registration.run)(body, self.context.clone(), self.encoder.buffer());
-        let ended = AssertUnwindSafe(running).catch_unwind().await;
-        ended.map_err(|payload| (Cause::Panic, describe_panic(&*payload)))??;
+        let listened = Some(task.id).filter(|_| self.is_listened);
+        listened.inspect(|task| self.station.reporter.announce(*task));
+        let context = TaskContext { station: self.station, listened };
+        attempt(registration, body, context, self.encoder.buffer()).await?;
 
         let value = self.encoder.take();
         if value.len() <= limits::INLINE_BYTES {
@@ -190,7 +198,7 @@ impl Executor {
             let message = format!("its output is over the limit of {} bytes", limits::BLOB_BYTES);
             return Err((Cause::Encoding, message));
         }
-        let file = self.results.join(task.id.to_string());
+        let file = path(&self.station.setup.results).join(task.id.to_string());
         if let Err(cause) = fs::write(&file, &value) {
             let _ = fs::remove_file(file);
             return Err(failed("its output cannot be stored", cause));
@@ -206,18 +214,17 @@ impl Executor {
             None => Err("the program there has no such task; run the same build on every machine"),
         }
     }
+}
 
-    /// Waits until the host has read what the task wrote, so that it knows whose output that is.
-    fn hand_over_output(&self) {
-        let _ = io::stdout().flush();
-        for pipe in &self.pipes {
-            let mut pause = OUTPUT_POLL;
-            while ioctl_fionread(pipe).is_ok_and(|unread| unread > 0) {
-                thread::sleep(pause);
-                pause = (pause * 2).min(256 * OUTPUT_POLL);
-            }
-        }
-    }
+/// Runs a task, and appends its output to `buffer`.
+pub(super) async fn attempt(
+    task: &Registration,
+    body: Bytes,
+    context: TaskContext,
+    buffer: &mut Vec<u8>,
+) -> Result<(), (Cause, String)> {
+    let ended = AssertUnwindSafe((task.run)(body, context, buffer)).catch_unwind().await;
+    ended.map_err(|payload| (Cause::Panic, describe_panic(&*payload)))?
 }
 
 fn describe_panic(payload: &(dyn Any + Send)) -> String {

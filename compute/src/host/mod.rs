@@ -2,18 +2,22 @@
 
 mod reports;
 mod requests;
+mod review;
 mod slots;
 
-use std::{collections::VecDeque, sync::Arc, time::Instant};
+use std::time::Instant;
 
 use jinni_net::{Alarm, Outbox};
-use jinni_proto::v1::{FromHost, from_host::Frame, to_host};
+use jinni_proto::{
+    Turns,
+    v1::{FromHost, from_host::Frame, to_host},
+};
 use jinni_store::Store;
 use rustc_hash::FxHashMap;
 use tokio::sync::{mpsc, oneshot};
 use tonic::Status;
 
-use crate::{ComputeOptions, lane::Lane, process::Report, runner::Runner};
+use crate::{ComputeOptions, Surroundings, lane::Lane, process::Report, runner::Runner};
 
 /// One stream of work.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -45,13 +49,14 @@ pub(crate) enum Event {
 }
 
 pub(crate) struct Host {
-    options: Arc<ComputeOptions>,
+    options: ComputeOptions,
+    surroundings: Surroundings,
     store: Store,
     events: mpsc::Sender<Event>,
     sessions: FxHashMap<SessionId, SessionOutbox>,
     lanes: FxHashMap<LaneKey, Lane>,
-    /// Lanes that may have tasks to start, the one served longest ago first.
-    turns: VecDeque<LaneKey>,
+    /// Lanes that may have tasks to start.
+    turns: Turns<LaneKey>,
     runners: FxHashMap<RunnerId, Runner>,
     runners_started: u64,
     next_review: Option<Instant>,
@@ -60,14 +65,20 @@ pub(crate) struct Host {
 }
 
 impl Host {
-    pub fn new(options: Arc<ComputeOptions>, store: Store, events: mpsc::Sender<Event>) -> Self {
+    pub fn new(
+        options: ComputeOptions,
+        surroundings: Surroundings,
+        store: Store,
+        events: mpsc::Sender<Event>,
+    ) -> Self {
         Self {
             options,
+            surroundings,
             store,
             events,
             sessions: FxHashMap::default(),
             lanes: FxHashMap::default(),
-            turns: VecDeque::new(),
+            turns: Turns::default(),
             runners: FxHashMap::default(),
             runners_started: 0,
             next_review: None,
@@ -125,8 +136,9 @@ impl Host {
 
     /// Notes that a lane may have tasks to start.
     fn wake(&mut self, key: LaneKey) {
-        if !self.turns.contains(&key) {
-            self.turns.push_back(key);
+        if let Some(lane) = self.lanes.get(&key).filter(|_| !self.turns.iter().any(|it| it == key))
+        {
+            self.turns.push_back(lane.policy.rank(), key);
         }
     }
 }

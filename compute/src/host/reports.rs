@@ -2,12 +2,13 @@
 
 use std::{io, process::ExitStatus, time::Instant};
 
-use bytes::Bytes;
 use jinni_proto::{
     BlobId,
-    v1::{Failure, Outcome, Output, Pause, Results, failure::Cause, from_host::Frame, from_runner},
+    v1::{
+        Outcome, Output, Pause, Results, Suspension, failure::Cause, from_host::Frame, from_runner,
+        output::Kind,
+    },
 };
-use tokio::sync::oneshot;
 
 use super::{Host, LaneKey, RunnerId};
 use crate::{process::Report, runner::Blame};
@@ -16,19 +17,36 @@ impl Host {
     pub(super) fn on_report(&mut self, id: RunnerId, report: Report, now: Instant) {
         let Some(runner) = self.runners.get_mut(&id) else { return };
         match report {
-            Report::Frame(from_runner::Frame::Ready(_)) => runner.is_ready = true,
+            Report::Frame(from_runner::Frame::Ready(_)) => {
+                (runner.is_ready, runner.last_progress) = (true, now);
+            }
             Report::Frame(from_runner::Frame::Results(results)) => {
                 self.on_results(id, results, now)
             }
-            Report::Output { ticket, stderr, data, resume } => {
-                if let (Some(task), Some(lane)) = (runner.hear(ticket, &data), runner.lane) {
-                    let output =
-                        Output { lane: lane.number, task, stderr, data, host: Bytes::new() };
-                    self.forward_output(id, lane, output, resume);
+            Report::Frame(from_runner::Frame::Output(output)) => self.forward_output(id, output),
+            Report::Frame(from_runner::Frame::Suspension(it)) => self.on_suspension(id, it),
+            Report::Output { ticket, stderr, data } => {
+                if let Some(task) = runner.hear(ticket, &data) {
+                    let kind = if stderr { Kind::Stderr } else { Kind::Stdout }.into();
+                    self.forward_output(id, Output { task, kind, data, ..Output::default() });
                 }
+            }
+            Report::Pause(resume) => {
+                let lane = runner.lane.and_then(|key| self.lanes.get(&key));
+                runner.pause = lane.filter(|lane| lane.credit <= 0).map(|_| resume);
             }
             Report::Exited(status) => self.on_exit(id, &status),
         }
+    }
+
+    fn on_suspension(&mut self, id: RunnerId, suspension: Suspension) {
+        let Some(runner) = self.runners.get_mut(&id) else { return };
+        let Some(key) = runner.lane else { return };
+        let Some(lane) = self.lanes.get_mut(&key) else { return };
+        (runner.is_suspended, lane.has_suspended) = (suspension.suspended, true);
+        lane.put_back(runner.revoke());
+        self.wake(key);
+        self.send(key.session, Frame::Suspension(Suspension { lane: key.number, ..suspension }));
     }
 
     fn on_results(&mut self, id: RunnerId, mut results: Results, now: Instant) {
@@ -65,20 +83,20 @@ impl Host {
         }
         match blame {
             Blame::Task { id, cause, message } => {
-                let outcomes = vec![Outcome::failed(id, cause, message)];
-                self.forward_results(key, Results { outcomes, ..<_>::default() });
+                self.fail(key, Outcome::failed(id, cause, message))
             }
             Blame::Program(reason) => self.refuse(key, reason),
             Blame::Nobody => {}
         }
     }
 
+    pub(super) fn fail(&mut self, key: LaneKey, outcome: Outcome) {
+        self.forward_results(key, Results { outcomes: vec![outcome], ..Results::default() });
+    }
+
     fn forward_results(&mut self, key: LaneKey, mut results: Results) {
-        for Failure { host, .. } in
-            results.outcomes.iter_mut().filter_map(|it| it.failure.as_deref_mut())
-        {
-            host.clone_from(&self.options.name);
-        }
+        results.outcomes =
+            results.outcomes.into_iter().map(|it| it.on(&self.options.name)).collect();
         let cost = results.cost();
         self.send(key.session, Frame::Results(Results { lane: key.number, ..results }));
         self.change_credit(key, -(cost as isize));
@@ -103,18 +121,11 @@ impl Host {
         self.wake(key);
     }
 
-    fn forward_output(
-        &mut self,
-        id: RunnerId,
-        key: LaneKey,
-        output: Output,
-        resume: oneshot::Sender<()>,
-    ) {
-        let cost = output.cost();
-        self.send(key.session, Frame::Output(output));
-        self.change_credit(key, -(cost as isize));
-        if let Some(runner) = self.runners.get_mut(&id) {
-            runner.pause = self.lanes.get(&key).filter(|lane| lane.credit <= 0).map(|_| resume);
+    fn forward_output(&mut self, id: RunnerId, output: Output) {
+        if let Some(key) = self.runners.get(&id).and_then(|runner| runner.lane) {
+            let cost = output.cost();
+            self.send(key.session, Frame::Output(Output { lane: key.number, ..output }));
+            self.change_credit(key, -(cost as isize));
         }
     }
 }

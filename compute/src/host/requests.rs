@@ -8,14 +8,15 @@ use jinni_proto::{
     },
 };
 use jinni_store::{Kind, Pin};
+use rustc_hash::FxHashSet;
 use tokio::sync::oneshot;
 use tonic::Status;
 
 use super::{Event, Host, LaneKey, SessionId, SessionOutbox};
-use crate::lane::{Held, Lane};
-
-/// Keeps a `Returned` within the size of a message.
-const MAX_IDS_PER_FRAME: usize = limits::MESSAGE_BYTES / 16;
+use crate::{
+    lane::{Held, Lane},
+    runner::Runner,
+};
 
 impl Host {
     pub(super) fn on_opened(&mut self, session: SessionId, outbox: SessionOutbox) {
@@ -51,6 +52,7 @@ impl Host {
             to_host::Frame::Tasks(tasks) => self.enqueue(key(tasks.lane), tasks)?,
             to_host::Frame::Close(close) => self.close_lane(key(close.lane)),
             to_host::Frame::Receipt(receipt) => self.on_receipt(key(receipt.lane), &receipt),
+            to_host::Frame::Cancel(cancel) => self.cancel(key(cancel.lane), &cancel.ids),
             to_host::Frame::Recall(recall) => self.recall(key(recall.lane), recall.count as usize),
         }
         Ok(())
@@ -75,14 +77,7 @@ impl Host {
     /// Returns whatever has not started, and reports when nothing else is left.
     pub(super) fn continue_draining(&mut self) {
         for key in self.lanes.keys().copied().collect::<Vec<_>>() {
-            self.revoke(key);
-            let Some(lane) = self.lanes.get_mut(&key) else { continue };
-            let tasks = lane.queue.drain(..).chain(lane.arriving.drain(..));
-            let ids: Vec<_> = tasks.map(|held| held.task.id).collect();
-            for ids in ids.chunks(MAX_IDS_PER_FRAME) {
-                let returned = Returned { lane: key.number, ids: ids.into(), recalled: false };
-                self.send(key.session, Frame::Returned(returned));
-            }
+            self.return_unstarted(key);
         }
         let is_running = self.runners.values().any(|runner| runner.lane.is_some());
         if !is_running && self.lanes.values().all(|lane| lane.results.is_empty()) {
@@ -94,8 +89,20 @@ impl Host {
 
     /// Closes a lane whose program this host cannot run.
     pub(super) fn refuse(&mut self, key: LaneKey, reason: String) {
+        self.return_unstarted(key);
         self.close_lane(key);
         self.send(key.session, Frame::Refusal(Refusal { lane: key.number, reason }));
+    }
+
+    fn return_unstarted(&mut self, key: LaneKey) {
+        self.revoke(key);
+        let Some(lane) = self.lanes.get_mut(&key) else { return };
+        let tasks = lane.queue.drain(..).chain(lane.arriving.drain(..));
+        let ids: Vec<_> = tasks.map(|held| held.task.id).collect();
+        for ids in ids.chunks(limits::IDS_PER_MESSAGE) {
+            let returned = Returned { lane: key.number, ids: ids.into(), recalled: false };
+            self.send(key.session, Frame::Returned(returned));
+        }
     }
 
     fn welcome(&self) -> Frame {
@@ -114,6 +121,13 @@ impl Host {
         self.close_lane(key);
         match Lane::admit(admit, &self.store, &self.options) {
             Ok(lane) => {
+                let Self { options, surroundings, .. } = self;
+                // It would wait for ever at the head of the line.
+                if let Some(reason) =
+                    lane.policy.shortfall(options.slots as usize, &surroundings.attributes)
+                {
+                    return self.refuse(key, reason);
+                }
                 if let Some(program) = lane.program.as_ref().filter(|pin| !pin.is_present()) {
                     self.ask_for(key, program, None);
                 }
@@ -167,14 +181,28 @@ impl Host {
             self.revoke(key);
         }
         let Some(lane) = self.lanes.get_mut(&key) else { return };
-        let kept = lane.queue.len().saturating_sub(count.min(MAX_IDS_PER_FRAME));
+        let kept = lane.queue.len().saturating_sub(count.min(limits::IDS_PER_MESSAGE));
         let ids = lane.queue.drain(kept..).map(|held| held.task.id).collect();
         self.send(key.session, Frame::Returned(Returned { lane: key.number, ids, recalled: true }));
     }
 
+    fn cancel(&mut self, key: LaneKey, ids: &[u64]) {
+        self.revoke(key);
+        let Some(lane) = self.lanes.get_mut(&key) else { return };
+        let ids = FxHashSet::from_iter(ids);
+        let runs_one = |_: &_, runner: &mut Runner| {
+            runner.lane == Some(key) && runner.last_task().is_some_and(|id| ids.contains(&id))
+        };
+        for (_, runner) in self.runners.extract_if(runs_one) {
+            lane.put_back(runner.dismiss());
+        }
+        lane.queue.retain(|held| !ids.contains(&held.task.id));
+        lane.arriving.retain(|held| !ids.contains(&held.task.id));
+    }
+
     fn close_lane(&mut self, key: LaneKey) {
         self.revoke(key);
-        self.turns.retain(|other| *other != key);
+        self.turns.retain(|other| other != key);
         if self.lanes.remove(&key).is_some() {
             // A runner that still works for the lane is in the middle of one of its tasks.
             self.runners.retain(|_, runner| runner.lane != Some(key));

@@ -1,28 +1,30 @@
-//! Keeps a host's slots full: which lane gets a free one, which runner serves it, and when
-//! runners give tasks back or end.
+//! Keeps a host's slots full: which lane gets a free one, and which runner serves it.
 
-use std::time::{Duration, Instant};
+use std::{io, time::Instant};
+
+use jinni_proto::{capacity, v1::Policy};
 
 use super::{Host, LaneKey, RunnerId};
-use crate::{family, lane::FEED, process::Reporter, runner::Runner};
+use crate::{gpus::Gpus, process::Reporter, runner::Runner};
 
-const IDLE_LIFETIME: Duration = Duration::from_secs(60);
-const IDLE_RUNNERS_PER_SLOT: usize = 2;
-const START_TIMEOUT: Duration = Duration::from_secs(30);
-const SLOW_REVIEW: Duration = Duration::from_secs(2);
+/// Each task that waits for children keeps a process. Past this many at one depth, no more of that
+/// depth start. Deeper ones still do, so the waiting always ends.
+const SUSPENDED_PER_SLOT: usize = 8;
 
 impl Host {
     pub(super) fn tend_slots(&mut self, now: Instant) {
         if self.next_review.take_if(|at| *at <= now).is_some() {
             self.review(now);
         }
-        self.fill_free_slots(now);
-        self.top_up(now);
-        if !self.runners.is_empty() {
-            let has_queue = self.runners.values().any(|runner| runner.load() > 1);
-            let due = now + if has_queue { FEED } else { SLOW_REVIEW };
-            self.next_review = Some(self.next_review.map_or(due, |at| at.min(due)));
+        self.turns.retain(|key| self.lanes.get(&key).is_some_and(|lane| lane.is_runnable()));
+        while let Some((place, key)) = self.next_to_start() {
+            self.turns.remove(place);
+            if let Err(cause) = self.start(key, now) {
+                self.refuse(key, format!("the program does not start there: {cause}"));
+            }
         }
+        self.top_up(now);
+        self.next_review = self.next_review.into_iter().chain(self.review_due(now)).min();
     }
 
     /// Moves a lane's unstarted tasks from its runners back to its queue.
@@ -34,39 +36,65 @@ impl Host {
         self.wake(key);
     }
 
-    fn free_slots(&self) -> usize {
-        let busy = self.runners.values().filter(|runner| runner.takes_slot()).count();
-        (self.options.slots as usize).saturating_sub(busy)
+    pub(super) fn free_slots(&self) -> usize {
+        (self.options.slots as usize).saturating_sub(self.runners.values().map(Runner::slots).sum())
     }
 
-    fn fill_free_slots(&mut self, now: Instant) {
-        self.turns.retain(|key| self.lanes.get(key).is_some_and(|lane| lane.is_runnable()));
-        let mut free = self.free_slots();
-        while free > 0
-            && let Some(key) = self.turns.pop_front()
-        {
-            let id = match self.runner_for(key, now) {
-                Ok(id) => id,
-                Err(cause) => {
-                    self.refuse(key, format!("the program does not start there: {cause}"));
-                    continue;
-                }
-            };
-            if let (Some(lane), Some(runner)) =
-                (self.lanes.get_mut(&key), self.runners.get_mut(&id))
-            {
-                let count = lane.depth().min(lane.queue.len().div_ceil(free));
-                (runner.lane, runner.last_lane) = (Some(key), Some(key));
-                runner.feed(lane.queue.drain(..count), now);
-                self.turns.extend(lane.is_runnable().then_some(key));
+    fn engaged(&self) -> impl Iterator<Item = &Runner> + Clone {
+        self.runners.values().filter(|runner| runner.lane.is_some())
+    }
+
+    /// The first lane in line that can start a task. A lane that waits for slots, or for a
+    /// resource, keeps those behind it from taking them, so that a wide task does not starve.
+    fn next_to_start(&self) -> Option<(usize, LaneKey)> {
+        let mut claimed: Vec<&String> = Vec::new();
+        for (place, key) in self.turns.iter().enumerate() {
+            let policy = &self.lanes[&key].policy;
+            if self.is_crowded(policy) || policy.resources.keys().any(|it| claimed.contains(&it)) {
+                continue;
             }
-            free -= 1;
+            let earlier = claimed.len();
+            claimed.extend(self.lacking(policy));
+            if claimed.len() == earlier {
+                let fits = policy.start_at_once || policy.width() <= self.free_slots();
+                return fits.then_some((place, key));
+            }
         }
+        None
+    }
+
+    fn is_crowded(&self, policy: &Policy) -> bool {
+        let peers = self.engaged().filter(|it| it.is_suspended && it.policy.depth == policy.depth);
+        !policy.start_at_once && peers.count() >= SUSPENDED_PER_SLOT * self.options.slots as usize
+    }
+
+    /// The resources of which too little is free for one more task.
+    fn lacking<'a>(&self, policy: &'a Policy) -> impl Iterator<Item = &'a String> {
+        let is_short = |(name, needed): &(&String, &u64)| {
+            let held: u64 = self.engaged().filter_map(|it| it.policy.resources.get(*name)).sum();
+            held + **needed > capacity(&self.surroundings.attributes, name)
+        };
+        policy.resources.iter().filter(is_short).map(|(name, _)| name)
+    }
+
+    fn start(&mut self, key: LaneKey, now: Instant) -> io::Result<()> {
+        let free = self.free_slots();
+        let id = self.runner_for(key, now)?;
+        if let (Some(lane), Some(runner)) = (self.lanes.get_mut(&key), self.runners.get_mut(&id)) {
+            let share = lane.queue.len().div_ceil((free / lane.policy.width()).max(1));
+            runner.assign(key, lane);
+            runner.feed(lane.queue.drain(..lane.depth().min(share)), now);
+            if lane.is_runnable() {
+                self.turns.push_back(lane.policy.rank(), key);
+            }
+        }
+        Ok(())
     }
 
     /// Keeps runners from running dry, unless another lane is waiting for their slots.
     fn top_up(&mut self, now: Instant) {
-        let (1, Some(&key)) = (self.turns.len(), self.turns.front()) else { return };
+        let first = self.turns.get(0).filter(|(rank, key)| !self.turns.has_rival(*rank, *key));
+        let Some((_, key)) = first else { return };
         let Some(lane) = self.lanes.get_mut(&key) else { return };
         let depth = lane.depth();
         let share = lane.queue.len().div_ceil(self.options.slots as usize);
@@ -77,61 +105,32 @@ impl Host {
     }
 
     /// The warmest idle runner with the lane's code, or else a new one.
-    fn runner_for(&mut self, key: LaneKey, now: Instant) -> std::io::Result<RunnerId> {
+    fn runner_for(&mut self, key: LaneKey, now: Instant) -> io::Result<RunnerId> {
         let lane = &self.lanes[&key];
-        let idle = self.runners.iter().filter(|(_, it)| it.lane.is_none() && it.code == lane.code);
+        let suits = |runner: &Runner| {
+            runner.lane.is_none() && runner.code == lane.code && runner.gpus.len() == lane.gpus()
+        };
+        let idle = self.runners.iter().filter(|(_, runner)| suits(runner));
         if let Some((id, _)) = idle.max_by_key(|(_, runner)| runner.last_progress) {
             return Ok(*id);
         }
+        let gpus = Gpus::choose(lane.gpus(), self.engaged().map(|runner| &runner.gpus));
+        // An idle runner may still hold memory on its GPUs.
+        self.runners.retain(|_, runner| !runner.gpus.overlaps(&gpus));
         self.runners_started += 1;
         let id = RunnerId(self.runners_started);
         let reporter = Reporter { runner: id, events: self.events.clone() };
-        let runner = Runner::start(lane, &self.store, &self.options, reporter, now)?;
+        let runner = Runner::start(
+            lane,
+            gpus,
+            &self.store,
+            &self.options,
+            &self.surroundings,
+            reporter,
+            now,
+        )?;
         self.retire_idle(now);
         self.runners.insert(id, runner);
         Ok(id)
-    }
-
-    fn review(&mut self, now: Instant) {
-        let has_free_slot = self.free_slots() > 0;
-        let (mut clogged, mut stillborn) = (Vec::new(), Vec::new());
-        for runner in self.runners.values() {
-            let Some(key) = runner.lane else { continue };
-            let silence = now - runner.last_progress;
-            let is_wanted = has_free_slot || self.turns.iter().any(|other| *other != key);
-            let is_slow = silence >= FEED || runner.load() > 2 * self.lanes[&key].depth();
-            if !runner.is_ready && silence > START_TIMEOUT {
-                stillborn.push(key);
-            } else if runner.is_ready && runner.load() > 1 && is_slow && is_wanted {
-                clogged.push(key);
-            }
-        }
-        clogged.into_iter().for_each(|key| self.revoke(key));
-        for key in stillborn {
-            self.runners.retain(|_, runner| runner.is_ready || runner.lane != Some(key));
-            self.refuse(key, format!("the program did not start there within {START_TIMEOUT:?}"));
-        }
-        self.retire_idle(now);
-        self.retire_littered();
-    }
-
-    /// Ends idle runners whose tasks left processes running, once those tasks' lane has closed.
-    fn retire_littered(&mut self) {
-        self.runners.retain(|_, runner| {
-            runner.last_lane.take_if(|key| !self.lanes.contains_key(key)).is_none()
-                || family::descendants(runner.process).next().is_none()
-        });
-    }
-
-    fn retire_idle(&mut self, now: Instant) {
-        let idle = self.runners.iter().filter(|(_, runner)| runner.lane.is_none());
-        let mut idle: Vec<_> = idle.map(|(id, runner)| (now - runner.last_progress, *id)).collect();
-        idle.sort_unstable_by_key(|(time, _)| *time);
-        let most = IDLE_RUNNERS_PER_SLOT * self.options.slots as usize;
-        for (warmer, (time, id)) in idle.into_iter().enumerate() {
-            if warmer >= most || time > IDLE_LIFETIME {
-                self.runners.remove(&id);
-            }
-        }
     }
 }

@@ -112,6 +112,11 @@ impl Discovery {
         self.0.view.borrow().links.iter().map(|(id, link)| (*id, link.registrar.clone())).collect()
     }
 
+    /// Where the lookups that are connected now have answered.
+    pub fn addresses(&self) -> Vec<String> {
+        self.0.view.borrow().links.values().map(|link| link.address.clone()).collect()
+    }
+
     /// Waits until a lookup is connected. It gives up after `patience`, or soon after an answer
     /// that waiting will not change, such as that the lookup speaks another protocol.
     pub async fn first_lookup(&self, patience: Duration) -> Result<(), NoLookup> {

@@ -1,0 +1,53 @@
+//! Idle slots take work from runners, which keep their recursive children until asked.
+
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
+
+use jinni_proto::v1::from_broker::Frame;
+
+use super::{Action, JobKey, Scheduler};
+
+/// How long idle slots are kept for the job that was granted them.
+const GRANT_PATIENCE: Duration = Duration::from_millis(20);
+
+#[derive(Default)]
+pub(super) struct Offers {
+    /// The jobs with tasks to spare, the one that has waited longest first.
+    open: VecDeque<JobKey>,
+    granted: Option<(JobKey, Instant)>,
+}
+
+impl Offers {
+    pub fn set(&mut self, job: JobKey, has_spare: bool) {
+        self.granted.take_if(|(holder, _)| *holder == job);
+        self.open.retain(|other| *other != job);
+        self.open.extend(has_spare.then_some(job));
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.granted.map(|(_, until)| until)
+    }
+}
+
+impl Scheduler {
+    /// Called after placing, so a slot that is still free has no other use.
+    pub(super) fn grant(&mut self, now: Instant) {
+        self.offers.granted.take_if(|(_, until)| *until <= now);
+        if self.offers.granted.is_some() {
+            return;
+        }
+        let idle_for = |(place, job): (usize, &JobKey)| {
+            let excluded = &self.jobs[job].excluded;
+            let usable = self.hosts.iter().filter(|(id, _)| !excluded.contains_key(id));
+            let idle: usize = usable.map(|(_, host)| host.free_slots()).sum();
+            (idle > 0).then_some((place, *job, idle as u32))
+        };
+        if let Some((place, job, idle)) = self.offers.open.iter().enumerate().find_map(idle_for) {
+            self.offers.open.remove(place);
+            self.offers.granted = Some((job, now + GRANT_PATIENCE));
+            self.actions.push(Action::ToClient(job, Frame::Grant(idle)));
+        }
+    }
+}

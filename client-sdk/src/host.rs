@@ -1,0 +1,91 @@
+//! Hosts, as a program sees them and calls them directly.
+
+use std::{fmt, ops::Deref, sync::Arc};
+
+use jinni_lookup::Item;
+use jinni_proto::{Attributes, ServiceId, Value, names};
+
+use crate::Grid;
+
+/// What a host says of itself.
+#[derive(Clone)]
+pub struct HostInfo {
+    item: Arc<Item>,
+    name: String,
+}
+
+impl HostInfo {
+    pub(crate) fn new(item: Arc<Item>) -> Self {
+        Self { name: item.name(), item }
+    }
+
+    /// Its name, which other hosts may share.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its id, which is its own and lasts across restarts.
+    pub fn id(&self) -> String {
+        self.item.id.to_string()
+    }
+
+    /// How many tasks it runs at once.
+    pub fn slots(&self) -> usize {
+        self.number(names::SLOTS).unwrap_or(0.0) as usize
+    }
+
+    /// All its attributes.
+    pub fn attributes(&self) -> &Attributes {
+        &self.item.attributes
+    }
+
+    /// An attribute, if the host has it and it is a number.
+    pub fn number(&self, attribute: &str) -> Option<f64> {
+        self.attributes().get(attribute).and_then(Value::as_number)
+    }
+
+    /// An attribute, if the host has it and it is text.
+    pub fn text(&self, attribute: &str) -> Option<&str> {
+        self.attributes().get(attribute).and_then(Value::as_text)
+    }
+
+    pub(crate) fn service_id(&self) -> ServiceId {
+        self.item.id
+    }
+}
+
+impl fmt::Debug for HostInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HostInfo").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+/// A proxy for one host. It is a [`Grid`] of that host alone, with no broker in the path:
+/// `host.submit(task)`, `host.map(tasks)` and every option work on it.
+///
+/// If the host is lost, its tasks fail; nothing moves them to another.
+#[derive(Clone, Debug)]
+pub struct Host {
+    pub(crate) info: HostInfo,
+    pub(crate) grid: Grid,
+}
+
+impl Host {
+    /// The host's name.
+    pub fn name(&self) -> &str {
+        self.info.name()
+    }
+
+    /// What the host said of itself when this proxy was made.
+    pub fn info(&self) -> &HostInfo {
+        &self.info
+    }
+}
+
+impl Deref for Host {
+    type Target = Grid;
+
+    fn deref(&self) -> &Grid {
+        &self.grid
+    }
+}

@@ -1,0 +1,142 @@
+//! How a runner, which holds no credential, reaches the grid: its host connects for it, and passes
+//! on its calls as those of the user whose task it runs.
+
+use std::{
+    io,
+    os::{
+        fd::{AsFd, BorrowedFd, OwnedFd},
+        unix::net::UnixStream as StdUnixStream,
+    },
+    sync::Arc,
+};
+
+use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
+use jinni_proto::{
+    NodeId, UserId,
+    v1::{TunnelReply, TunnelRequest},
+};
+use prost::Message;
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt, Interest},
+    net::UnixStream,
+    task::JoinSet,
+};
+use tonic::body::Body;
+use tower::ServiceExt;
+
+use crate::{Connection, Dialer, Peer, Role, descriptors, serve::http2_server};
+
+const REQUEST_BYTES: usize = 16 << 10;
+/// Past this, a runner's new connection is closed.
+const MAX_CONNECTIONS: usize = 1024;
+
+/// The runner's end.
+#[derive(Clone)]
+pub struct Tunnel(Arc<OwnedFd>);
+
+/// The host's end.
+pub struct TunnelMouth(UnixStream);
+
+impl Tunnel {
+    /// Both ends of a new tunnel. It needs a Tokio runtime.
+    pub fn pair() -> io::Result<(Self, TunnelMouth)> {
+        let (runner, host) =
+            socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+        Ok((runner.into(), TunnelMouth(into_async(host.into())?)))
+    }
+
+    pub(crate) async fn dial(
+        &self,
+        addresses: &[String],
+        node: Option<NodeId>,
+    ) -> io::Result<Connection> {
+        let node = node.map(NodeId::to_wire).unwrap_or_default();
+        let request = TunnelRequest { addresses: addresses.into(), node };
+        let (ours, theirs) = StdUnixStream::pair()?;
+        descriptors::send(self, &request.encode_length_delimited_to_vec(), &[theirs.as_fd()])?;
+        drop(theirs);
+        let mut stream = into_async(ours)?;
+        let mut reply = vec![0; stream.read_u16().await?.into()];
+        stream.read_exact(&mut reply).await?;
+        let TunnelReply { error, node, user, address } = TunnelReply::decode(&*reply)?;
+        let (Ok(node), Ok(user)) = (NodeId::from_wire(&node), UserId::from_wire(&user)) else {
+            return Err(io::Error::other(error));
+        };
+        let peer = Peer { node, user, role: Role::Member };
+        Connection::open(stream, peer, address).await.map_err(io::Error::other)
+    }
+}
+
+impl From<OwnedFd> for Tunnel {
+    fn from(descriptor: OwnedFd) -> Self {
+        Self(Arc::new(descriptor))
+    }
+}
+
+impl AsFd for Tunnel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl TunnelMouth {
+    /// Connects for the runner until it closes the tunnel. Its connections end with this future.
+    pub async fn serve(self, dialer: Dialer, user: UserId) {
+        let mut connections = JoinSet::new();
+        while let Ok((request, stream)) = self.next().await {
+            while connections.try_join_next().is_some() {}
+            if connections.len() < MAX_CONNECTIONS {
+                connections.spawn(relay(request, stream, dialer.clone(), user));
+            }
+        }
+    }
+
+    async fn next(&self) -> io::Result<(TunnelRequest, UnixStream)> {
+        let receive = || {
+            let mut data = [0; REQUEST_BYTES];
+            let (length, [stream]) = descriptors::receive(&self.0, &mut data)?;
+            Ok((
+                TunnelRequest::decode_length_delimited(&data[..length])?,
+                into_async(stream.into())?,
+            ))
+        };
+        self.0.async_io(Interest::READABLE, receive).await
+    }
+}
+
+async fn relay(
+    request: TunnelRequest,
+    mut stream: UnixStream,
+    dialer: Dialer,
+    user: UserId,
+) -> io::Result<()> {
+    let dialled = dialer.dial(&request.addresses, NodeId::from_wire(&request.node).ok()).await;
+    let reply = match &dialled {
+        Ok(connection) => TunnelReply {
+            node: connection.peer().node.to_wire(),
+            user: connection.peer().user.to_wire(),
+            address: connection.address().into(),
+            error: String::new(),
+        },
+        Err(cause) => TunnelReply { error: cause.to_string(), ..TunnelReply::default() },
+    };
+    stream.write_u16(reply.encoded_len() as u16).await?;
+    stream.write_all(&reply.encode_to_vec()).await?;
+    let connection = dialled.map_err(io::Error::other)?.acting_for(user);
+    let closed = connection.closed();
+    let forward = hyper::service::service_fn(move |request: http::Request<Incoming>| {
+        connection.clone().oneshot(request.map(Body::new))
+    });
+    let served = http2_server().serve_connection(TokioIo::new(stream), forward);
+    tokio::select! {
+        served = served => served.map_err(io::Error::other),
+        () = closed => Ok(()),
+    }
+}
+
+fn into_async(stream: StdUnixStream) -> io::Result<UnixStream> {
+    stream.set_nonblocking(true)?;
+    UnixStream::from_std(stream)
+}

@@ -1,0 +1,98 @@
+//! What a lane's policy means, to brokers and hosts alike.
+
+use std::{collections::VecDeque, time::Duration};
+
+use crate::{Attributes, Value, v1::Policy};
+
+/// Amounts of resources cross the wire in thousandths, so that their sums are exact.
+const PARTS: f64 = 1000.0;
+
+/// An amount of a resource, as [`Policy::resources`] has it.
+pub fn amount(units: f64) -> u64 {
+    (units * PARTS).round() as u64
+}
+
+/// How much of a resource a host with these attributes has.
+pub fn capacity(attributes: &Attributes, resource: &str) -> u64 {
+    attributes.get(resource).and_then(Value::as_number).map_or(0, amount)
+}
+
+/// Which lane goes first: the greater.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank(bool, i32, u32);
+
+impl Policy {
+    /// Deeper tasks go first, so that recursion neither deadlocks nor grows breadth-first.
+    pub fn rank(&self) -> Rank {
+        Rank(self.start_at_once, self.priority, self.depth)
+    }
+
+    /// How many slots one task takes up.
+    pub fn width(&self) -> usize {
+        self.cores.max(1) as usize
+    }
+
+    /// How long a task may run.
+    pub fn timeout(&self) -> Option<Duration> {
+        (self.timeout_nanos > 0).then(|| Duration::from_nanos(self.timeout_nanos))
+    }
+
+    /// Why a host with these slots and attributes could never run one of the tasks.
+    pub fn shortfall(&self, slots: usize, attributes: &Attributes) -> Option<String> {
+        if self.width() > slots {
+            return Some(format!("it has {slots} slots, and a task needs {}", self.width()));
+        }
+        self.resources.iter().find_map(|(name, &needed)| {
+            let has = capacity(attributes, name);
+            let [has_units, units] = [has, needed].map(|it| it as f64 / PARTS);
+            (has < needed).then(|| format!("it has {has_units} {name}, and a task needs {units}"))
+        })
+    }
+}
+
+/// The lanes that are waiting, by rank, and within a rank the one served longest ago first.
+#[derive(Debug)]
+pub struct Turns<K>(VecDeque<(Rank, K)>);
+
+impl<K> Default for Turns<K> {
+    fn default() -> Self {
+        Self(VecDeque::new())
+    }
+}
+
+impl<K: Copy + PartialEq> Turns<K> {
+    /// Adds a lane behind its equals.
+    pub fn push_back(&mut self, rank: Rank, lane: K) {
+        self.0.insert(self.0.partition_point(|(other, _)| *other >= rank), (rank, lane));
+    }
+
+    /// Adds a lane ahead of its equals.
+    pub fn push_front(&mut self, rank: Rank, lane: K) {
+        self.0.insert(self.0.partition_point(|(other, _)| *other > rank), (rank, lane));
+    }
+
+    /// The lane at this place in the line.
+    pub fn get(&self, place: usize) -> Option<(Rank, K)> {
+        self.0.get(place).copied()
+    }
+
+    /// Takes out the lane at this place in the line.
+    pub fn remove(&mut self, place: usize) {
+        self.0.remove(place);
+    }
+
+    /// Takes out the lanes that fail a test.
+    pub fn retain(&mut self, mut keep: impl FnMut(K) -> bool) {
+        self.0.retain(|(_, lane)| keep(*lane));
+    }
+
+    /// The lanes, in order.
+    pub fn iter(&self) -> impl Iterator<Item = K> {
+        self.0.iter().map(|(_, lane)| *lane)
+    }
+
+    /// Whether another lane has as good a claim as this one to the next slot.
+    pub fn has_rival(&self, rank: Rank, lane: K) -> bool {
+        self.0.iter().take_while(|(other, _)| *other >= rank).any(|(_, other)| *other != lane)
+    }
+}
