@@ -2,9 +2,11 @@
 
 mod bench;
 mod hosts;
+mod listing;
 mod membership;
 mod pi;
 mod serve;
+mod services;
 mod target;
 
 use std::{
@@ -53,6 +55,8 @@ enum Command {
     Leave,
     /// List the grid's hosts
     Hosts(hosts::HostsArgs),
+    /// List the grid's services: its own nodes, and those that programs publish
+    Services(services::ServicesArgs),
     /// Compute pi on the grid
     Pi(pi::PiArgs),
     /// Measure the grid's overheads
@@ -101,6 +105,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Join(args) => membership::join(args),
         Command::Leave => membership::leave(),
         Command::Hosts(args) => block_on(hosts::run(args)),
+        Command::Services(args) => block_on(services::run(args)),
         Command::Pi(args) => pi::run(args),
         Command::Bench(args) => bench::run(args),
     }

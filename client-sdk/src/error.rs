@@ -46,6 +46,12 @@ pub enum Error {
     /// No host can take the task, and none will come that can.
     #[error("{0}")]
     NoHost(String),
+    /// A service cannot be published or looked for as it is described.
+    #[error("{0}")]
+    Service(String),
+    /// A party to a group is lost, has failed, or did not send what was waited for.
+    #[error(transparent)]
+    Group(#[from] crate::GroupError),
     /// A task printed, and this program's stdout is closed or full.
     #[error("cannot print the tasks' output: {0}")]
     Stdout(String),

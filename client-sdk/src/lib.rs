@@ -30,34 +30,45 @@
 //! blocking form.
 
 mod any_task;
+mod call;
 mod client;
 mod context;
 mod error;
 mod event;
+mod function;
 mod grid;
+mod group;
 mod handle;
 mod host;
 mod lookup;
 mod map;
 mod options;
+mod parallel;
 mod program;
+mod progress;
 mod registry;
 mod runner;
+pub mod services;
 mod task;
+mod warm;
 
 pub use any_task::{AnyOutput, AnyTask};
 /// Bytes that are cheap to clone, and the fastest type for bulk data in a task.
 pub use bytes::Bytes;
+pub use call::Call;
 pub use context::TaskContext;
 pub use error::{Error, FailureKind, TaskFailure};
 pub use event::{Emitted, Event, EventKind, Events, Listener, TaskId};
 pub use grid::{Grid, GridOptions};
+pub use group::{Group, GroupError, Member, Messenger, Party, Running, Values};
 pub use handle::TaskHandle;
 pub use host::{Host, HostInfo};
-pub use jinni_macros::{main, task};
+pub use jinni_macros::{main, mapper, setup, task};
 pub use jinni_proto::{Attributes, Value};
 pub use lookup::Lookup;
 pub use map::Map;
+pub use parallel::{Mapped, Mapper, Parallel, Reducer, Source};
+pub use progress::Progress;
 pub use task::{Submit, Task, TaskResult};
 
 /// What most programs need: `use jinni::prelude::*`.
@@ -71,10 +82,13 @@ pub mod prelude {
 #[doc(hidden)]
 pub mod __private {
     pub use linkme;
+    pub use serde;
 
     pub use crate::{
+        function::{Argument, ExplainByDisplay, NoResult, Raised, Returned, Shape},
         registry::{Registered, Registration, TASKS},
         runner::enter,
+        warm::{HOOKS, Hook},
     };
 
     pub fn block_on<F: Future>(main: F) -> F::Output {

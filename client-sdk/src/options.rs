@@ -22,12 +22,10 @@ impl Grid {
     pub fn on(&self, filter: &str) -> Result<Self, Error> {
         let parse = |text: &str| Filter::parse(text).map_err(|it| Error::Filter(it.to_string()));
         parse(filter)?;
-        let both = match (self.spec().filter.as_str(), filter.trim()) {
-            (_, "") => return Ok(self.clone()),
-            ("", only) => only.to_owned(),
-            // The line breaks end any comments.
-            (old, new) => parse(&format!("({old}\n) && ({new}\n)"))?.to_string(),
-        };
+        if filter.trim().is_empty() {
+            return Ok(self.clone());
+        }
+        let both = parse(&both(&self.spec().filter, filter))?.to_string();
         Ok(self.with(|spec| spec.filter = both))
     }
 
@@ -120,5 +118,14 @@ impl Grid {
 
     fn observed(&self, observer: Arc<Observer>) -> Self {
         Self { observer: Some(observer), ..self.with(|spec| spec.policy.listened = true) }
+    }
+}
+
+/// The filter that passes what each of two does. Either may be empty.
+pub(crate) fn both(one: &str, other: &str) -> String {
+    match (one.trim(), other.trim()) {
+        (only, "") | ("", only) => only.to_owned(),
+        // The line breaks end any comments.
+        (one, other) => format!("({one}\n) && ({other}\n)"),
     }
 }

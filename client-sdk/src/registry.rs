@@ -49,6 +49,11 @@ impl Registration {
         }
     }
 
+    pub(crate) const fn named_after<T>(mut self) -> Self {
+        self.name = type_name::<T>;
+        self
+    }
+
     /// The type's full path, so that two crates can each have a `Blur`.
     pub(crate) fn name(&self) -> &'static str {
         (self.name)()

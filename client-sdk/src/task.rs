@@ -25,7 +25,7 @@ pub trait Task: Serialize + DeserializeOwned + Registered + 'static {
 /// What a [`Grid`](crate::Grid) accepts: any [`Task`], or an [`AnyTask`](crate::AnyTask).
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a task",
-    note = "write `#[jinni::task] impl Task for {Self}`"
+    note = "put `#[jinni::task]` on the function that you call here, or on an `impl Task`"
 )]
 pub trait Submit {
     /// What comes back.

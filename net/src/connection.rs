@@ -69,7 +69,7 @@ impl Connection {
     }
 
     /// Resolves when the connection has failed.
-    pub(crate) fn closed(&self) -> impl Future<Output = ()> + use<> {
+    pub fn closed(&self) -> impl Future<Output = ()> + use<> {
         self.closed.clone().cancelled_owned()
     }
 

@@ -5,16 +5,19 @@ use std::{io, time::Duration};
 use futures::{StreamExt, stream::FuturesUnordered};
 use jinni_proto::NodeId;
 use rustls::pki_types::ServerName;
-use tokio::{io::DuplexStream, net::TcpStream, sync::mpsc};
+use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
 use crate::{
-    Connection, CredentialError, Identity, Peer, Role, Transport, Tunnel, identity::SERVER_NAME,
-    interfaces::with_scopes, listen::tune,
+    Connection, CredentialError, Identity, Interfaces, ListenError, Listener, Peer, Role,
+    Transport, Tunnel,
+    identity::SERVER_NAME,
+    interfaces::with_scopes,
+    listen::{MEMORY, tune},
+    switchboard::Switchboard,
 };
 
-const TIMEOUT: Duration = Duration::from_secs(3);
-const MEMORY_PIPE_BYTES: usize = 1 << 20;
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Why a node could not be reached. With several addresses, the most telling cause is kept.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
@@ -43,6 +46,9 @@ pub enum DialError {
     /// The other end's certificate is from another authority.
     #[error("the node at {0} belongs to another grid")]
     ForeignGrid(String),
+    /// The node answers, and none of its runners has opened the door.
+    #[error("the door at {0} is not open")]
+    DoorClosed(String),
 }
 
 /// Opens connections to other nodes of one grid.
@@ -55,7 +61,7 @@ pub struct Dialer {
 #[derive(Clone)]
 enum Path {
     Network,
-    Memory(mpsc::Sender<DuplexStream>),
+    Memory(Switchboard),
     Tunnel(Tunnel),
 }
 
@@ -67,8 +73,8 @@ impl Dialer {
         Self { identity, path: Path::Network }
     }
 
-    pub(crate) fn in_memory(identity: Identity, listener: mpsc::Sender<DuplexStream>) -> Self {
-        Self { identity, path: Path::Memory(listener) }
+    pub(crate) fn in_memory(identity: Identity, switchboard: Switchboard) -> Self {
+        Self { identity, path: Path::Memory(switchboard) }
     }
 
     /// A dialer for a runner, whose host makes its connections. Its own identity proves nothing.
@@ -79,6 +85,17 @@ impl Dialer {
     /// Who this dialer is.
     pub fn identity(&self) -> &Identity {
         &self.identity
+    }
+
+    /// A listener that the rest of this dialer's grid can reach: on `port`, or else in memory.
+    pub fn listen(&self, port: u16) -> Result<Listener, ListenError> {
+        match &self.path {
+            Path::Network => Listener::bind(port, &Interfaces::default()),
+            Path::Memory(switchboard) => {
+                Ok(Listener::on(switchboard, format!("memory-{}:0", NodeId::random())))
+            }
+            Path::Tunnel(_) => Err(ListenError::InTask),
+        }
     }
 
     /// Connects to the first of `addresses` (each `HOST:PORT`) at which a member of the grid
@@ -93,7 +110,8 @@ impl Dialer {
             return dialled.map_err(|cause| DialError::ThroughHost(cause.to_string()));
         }
         let attempts = addresses.iter().map(|address| async move {
-            let attempt = tokio::time::timeout(TIMEOUT, self.reach(address, expected));
+            let attempt = self.connect(address, |stream| self.identify(stream, address, expected));
+            let attempt = tokio::time::timeout(TIMEOUT, attempt);
             let secured = attempt.await.unwrap_or(Err(DialError::TimedOut(address.clone())))?;
             Ok((secured, address))
         });
@@ -101,30 +119,36 @@ impl Dialer {
         Connection::open(stream, peer, address.clone()).await.map_err(unreachable(address))
     }
 
-    async fn reach(&self, address: &str, expected: Option<NodeId>) -> Result<Secured, DialError> {
-        if let Path::Memory(listener) = &self.path {
-            let (ours, theirs) = tokio::io::duplex(MEMORY_PIPE_BYTES);
-            listener.send(theirs).await.map_err(unreachable(address))?;
-            return self.secure(Box::new(ours), address, expected).await;
+    /// Opens a stream to each socket that `address` stands for, until `greet` accepts one.
+    pub(crate) async fn connect<T, F: Future<Output = Result<T, DialError>>>(
+        &self,
+        address: &str,
+        greet: impl Fn(Box<dyn Transport>) -> F,
+    ) -> Result<T, DialError> {
+        if let (Path::Tunnel(tunnel), MEMORY) = (&self.path, address) {
+            return greet(Box::new(tunnel.to_doors().map_err(unreachable(address))?)).await;
+        }
+        if let Path::Memory(switchboard) = &self.path {
+            let ours = switchboard.connect(address).await.map_err(unreachable(address))?;
+            return greet(Box::new(ours)).await;
         }
         let resolved = tokio::net::lookup_host(address).await.map_err(unreachable(address))?;
+        let greet = &greet;
         let attempts = resolved.flat_map(with_scopes).map(|socket| async move {
             let stream = TcpStream::connect(socket).await.map_err(unreachable(address))?;
             tune(&stream).map_err(unreachable(address))?;
-            self.secure(Box::new(stream), address, expected).await
+            greet(Box::new(stream)).await
         });
         first_success(attempts.collect()).await
     }
 
-    async fn secure(
+    async fn identify(
         &self,
         stream: Box<dyn Transport>,
         address: &str,
         expected: Option<NodeId>,
     ) -> Result<Secured, DialError> {
-        let name = ServerName::try_from(SERVER_NAME).map_err(unreachable(address))?;
-        let handshake = TlsConnector::from(self.identity.client.clone()).connect(name, stream);
-        let stream = handshake.await.map_err(|cause| handshake_error(address, &cause))?;
+        let stream = secure(&self.identity, stream, address).await?;
         match Peer::of_session(stream.get_ref().1) {
             None => Err(DialError::NotJinni(address.into())),
             Some(Peer { role: Role::Guest, .. }) => Err(DialError::Guest(address.into())),
@@ -136,7 +160,17 @@ impl Dialer {
     }
 }
 
-async fn first_success<T>(
+pub(crate) async fn secure(
+    identity: &Identity,
+    stream: Box<dyn Transport>,
+    address: &str,
+) -> Result<TlsStream<Box<dyn Transport>>, DialError> {
+    let name = ServerName::try_from(SERVER_NAME).map_err(unreachable(address))?;
+    let handshake = TlsConnector::from(identity.client.clone()).connect(name, stream);
+    handshake.await.map_err(|cause| handshake_error(address, &cause))
+}
+
+pub(crate) async fn first_success<T>(
     mut attempts: FuturesUnordered<impl Future<Output = Result<T, DialError>>>,
 ) -> Result<T, DialError> {
     let mut most_telling = DialError::NoAddress;
@@ -157,6 +191,6 @@ fn handshake_error(address: &str, cause: &io::Error) -> DialError {
     }
 }
 
-fn unreachable<E: ToString>(address: &str) -> impl Fn(E) -> DialError {
+pub(crate) fn unreachable<E: ToString>(address: &str) -> impl Fn(E) -> DialError {
     move |cause| DialError::Unreachable(address.into(), cause.to_string())
 }

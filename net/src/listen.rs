@@ -12,13 +12,14 @@ use tokio::{
     net::{TcpListener, TcpStream},
     sync::mpsc,
 };
+use tokio_util::either::Either;
 
-use crate::{Dialer, Identity, Interfaces, Transport};
+use crate::{Dialer, Identity, Interfaces, switchboard::Switchboard};
 
 /// The port that a node serves on unless told otherwise.
 pub const DEFAULT_PORT: u16 = 4160;
-/// The one address of a listener in memory.
-const MEMORY: &str = "memory:0";
+/// The address of a node in memory.
+pub(crate) const MEMORY: &str = "memory:0";
 const BACKLOG: i32 = 1024;
 
 /// A port could not be opened.
@@ -33,14 +34,19 @@ pub enum ListenError {
     /// The system refused.
     #[error("cannot listen on port {0}: {1}; choose another port with --port")]
     Refused(u16, io::Error),
+    /// A runner has no credential to serve with.
+    #[error("a task cannot serve, since it holds no credential; serve from a program")]
+    InTask,
 }
+
+pub(crate) type Accepted = Either<TcpStream, DuplexStream>;
 
 /// A source of connections.
 pub struct Listener(Source);
 
 enum Source {
     Tcp { sockets: Vec<TcpListener>, port: u16, interfaces: Interfaces },
-    Memory(mpsc::Receiver<DuplexStream>),
+    Memory(mpsc::Receiver<DuplexStream>, String),
 }
 
 impl Listener {
@@ -69,35 +75,41 @@ impl Listener {
 
     /// A listener with no socket, and the only dialer that reaches it.
     pub fn in_memory(identity: Identity) -> (Self, Dialer) {
-        let (sender, receiver) = mpsc::channel(16);
-        (Self(Source::Memory(receiver)), Dialer::in_memory(identity, sender))
+        let switchboard = Switchboard::default();
+        (Self::on(&switchboard, MEMORY.into()), Dialer::in_memory(identity, switchboard))
+    }
+
+    pub(crate) fn on(switchboard: &Switchboard, address: String) -> Self {
+        Self(Source::Memory(switchboard.open(address.clone()), address))
     }
 
     /// The TCP port, if there is one.
     pub fn port(&self) -> Option<u16> {
         match self.0 {
             Source::Tcp { port, .. } => Some(port),
-            Source::Memory(_) => None,
+            Source::Memory(..) => None,
         }
     }
 
     /// Returns a function that says where this listener can be reached at the time of each call.
     pub fn locator(&self) -> impl Fn() -> Vec<String> + Send + Sync + use<> {
-        let tcp = match &self.0 {
-            Source::Tcp { port, interfaces, .. } => Some((*port, interfaces.clone())),
-            Source::Memory(_) => None,
+        let place = match &self.0 {
+            Source::Tcp { port, interfaces, .. } => Either::Left((*port, interfaces.clone())),
+            Source::Memory(_, address) => Either::Right(address.clone()),
         };
-        move || match &tcp {
-            Some((port, links)) => links.addresses(*port).iter().map(|it| it.to_string()).collect(),
-            None => vec![MEMORY.to_owned()],
+        move || match &place {
+            Either::Left((port, links)) => {
+                links.addresses(*port).iter().map(|it| it.to_string()).collect()
+            }
+            Either::Right(address) => vec![address.clone()],
         }
     }
 
     /// The next connection. Safe to cancel.
-    pub(crate) async fn accept(&mut self) -> io::Result<Box<dyn Transport>> {
+    pub(crate) async fn accept(&mut self) -> io::Result<Accepted> {
         match &mut self.0 {
-            Source::Memory(receiver) => match receiver.recv().await {
-                Some(stream) => Ok(Box::new(stream)),
+            Source::Memory(receiver, _) => match receiver.recv().await {
+                Some(stream) => Ok(Either::Right(stream)),
                 None => std::future::pending().await,
             },
             Source::Tcp { sockets, .. } => {
@@ -107,7 +119,7 @@ impl Listener {
                 });
                 let (stream, _) = any.await?;
                 tune(&stream)?;
-                Ok(Box::new(stream))
+                Ok(Either::Left(stream))
             }
         }
     }

@@ -1,46 +1,54 @@
-//! The `#[jinni::task]` and `#[jinni::main]` attributes. Use them through the `jinni` crate.
+//! The attributes of the `jinni` crate. Use them through it.
+
+mod function;
+mod mapper;
+mod registration;
+mod setup;
+mod task;
 
 use proc_macro::TokenStream;
-use quote::quote;
-use syn::{Error, Item, ItemFn, ItemImpl, parse::Nothing, parse_macro_input};
+use quote::{ToTokens, quote};
+use syn::{Error, Item, ItemFn, parse::Nothing, parse_macro_input};
 
-/// Registers an `impl Task`, so that a runner can find the type by its name.
+/// Makes a task of a function, or registers an `impl Task`, so that a runner can find it by name.
+///
+/// A function may be async, may take a `TaskContext` first, and may return a value or any
+/// `Result`. Calling it then builds a task to submit, whose type has the function's name.
+/// `name::call(..)` runs the body in place.
 #[proc_macro_attribute]
 pub fn task(arguments: TokenStream, item: TokenStream) -> TokenStream {
     parse_macro_input!(arguments as Nothing);
     let item = parse_macro_input!(item as Item);
-    let registration = match &item {
-        Item::Impl(block) if block.trait_.is_some() => register(block),
-        other => Err(Error::new_spanned(other, "#[jinni::task] goes on `impl Task for YourType`")),
+    let expansion = match &item {
+        Item::Fn(function) => task::of_function(function),
+        Item::Impl(block) if task::is_task_impl(block) => task::of_impl(block),
+        other => Err(Error::new_spanned(
+            other,
+            "#[jinni::task] goes on a function, or on `impl Task for YourType`",
+        )),
     };
-    let registration = registration.unwrap_or_else(Error::into_compile_error);
-    quote!(#item #registration).into()
+    or_unchanged(expansion, &item)
 }
 
-fn register(block: &ItemImpl) -> syn::Result<proc_macro2::TokenStream> {
-    if !block.generics.params.is_empty() {
-        return Err(Error::new_spanned(
-            &block.generics,
-            "a task cannot be generic, since a host must find compiled code for it; \
-             write one impl for each concrete type, such as `impl Task for Sum<f64>`",
-        ));
-    }
-    let (task, private) = (&block.self_ty, quote!(::jinni::__private));
-    Ok(quote! {
-        const _: () = {
-            static REGISTRATION: #private::Registration = #private::Registration::of::<#task>();
+/// Makes a function the body of a parallel loop, for `Grid::par_range` and `Grid::par_iter`.
+///
+/// Its last parameter is the item. Calling it with the others builds the mapper. With
+/// `reduce = |a, b| ...`, or a function's name, it also serves `map_reduce`.
+#[proc_macro_attribute]
+pub fn mapper(arguments: TokenStream, item: TokenStream) -> TokenStream {
+    let options = parse_macro_input!(arguments as mapper::Options);
+    let item = parse_macro_input!(item as Item);
+    or_unchanged(function_in(&item, "mapper").and_then(|it| mapper::expand(it, options)), &item)
+}
 
-            #[#private::linkme::distributed_slice(#private::TASKS)]
-            #[linkme(crate = #private::linkme)]
-            static ENTRY: &#private::Registration = &REGISTRATION;
-
-            impl #private::Registered for #task {
-                fn registration() -> &'static #private::Registration {
-                    &REGISTRATION
-                }
-            }
-        };
-    })
+/// Runs a function once in each runner, before its first task.
+///
+/// It takes nothing, may be async, and may return a `Result`. If it fails, that host is left out.
+#[proc_macro_attribute]
+pub fn setup(arguments: TokenStream, item: TokenStream) -> TokenStream {
+    parse_macro_input!(arguments as Nothing);
+    let item = parse_macro_input!(item as Item);
+    or_unchanged(function_in(&item, "setup").and_then(setup::expand), &item)
 }
 
 /// Marks the `main` of a program that submits tasks. On a host, the program then serves tasks in
@@ -73,4 +81,23 @@ pub fn main(arguments: TokenStream, item: TokenStream) -> TokenStream {
         }
     }
     .into()
+}
+
+fn function_in<'a>(item: &'a Item, attribute: &str) -> syn::Result<&'a ItemFn> {
+    match item {
+        Item::Fn(function) => Ok(function),
+        _ => Err(Error::new_spanned(item, format!("#[jinni::{attribute}] goes on a function"))),
+    }
+}
+
+/// A refused item stays, so that its uses do not add errors of their own.
+fn or_unchanged(
+    expansion: syn::Result<proc_macro2::TokenStream>,
+    item: &impl ToTokens,
+) -> TokenStream {
+    let refuse = |error: Error| {
+        let error = error.into_compile_error();
+        quote!(#item #error)
+    };
+    expansion.unwrap_or_else(refuse).into()
 }

@@ -40,6 +40,7 @@ use super::{
 use crate::{
     TaskContext,
     client::Encoder,
+    group,
     registry::{Registration, TASKS},
 };
 
@@ -64,6 +65,7 @@ pub(super) fn serve() -> io::Result<Infallible> {
     // Timers and sockets are driven apart from the task, so that they work while it blocks.
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    crate::warm::set_up(&runtime)?;
     let _inside = runtime.enter();
     let station = Station::start(setup, gear, Reporter::start(inbox.socket.try_clone()?))?;
     executor::claim_thread(station);
@@ -77,6 +79,7 @@ pub(super) fn serve() -> io::Result<Infallible> {
             Some(Frame::Tasks(batch)) => batch,
             Some(Frame::Lane(lane)) => {
                 worker.is_listened = lane.policy.as_ref().is_some_and(|policy| policy.listened);
+                worker.is_member = lane.policy.as_ref().is_some_and(|it| !it.context.is_empty());
                 *station.lane.lock() = lane;
                 continue;
             }
@@ -148,6 +151,7 @@ struct Worker {
     /// `None` where two types have one name.
     tasks: FxHashMap<u64, Option<&'static Registration>>,
     is_listened: bool,
+    is_member: bool,
     encoder: Encoder,
 }
 
@@ -162,13 +166,16 @@ impl Worker {
             PANIC_LOCATION.set(info.location().map(ToString::to_string));
             report(info);
         }));
-        Self { station, tasks, is_listened: false, encoder: Encoder::default() }
+        Self { station, tasks, is_listened: false, is_member: false, encoder: Encoder::default() }
     }
 
     async fn execute(&mut self, task: Task) -> Outcome {
         let id = task.id;
         self.station.begin(&task);
-        let outcome = self.run(task).await;
+        let outcome = match self.is_member {
+            true => Box::pin(group::attend(self.station, self.run(task))).await,
+            false => self.run(task).await,
+        };
         self.station.end();
         outcome.unwrap_or_else(|(cause, message)| Outcome::failed(id, cause, message))
     }

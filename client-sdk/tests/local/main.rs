@@ -1,11 +1,20 @@
 //! The SDK on the embedded grid, with real runner processes.
 
+mod events;
 mod failures;
+mod functions;
+mod loops;
+mod groups;
 mod maps;
+mod misuse;
+mod nested;
+mod options;
 mod output;
 mod runners;
+mod services;
 mod tasks;
 mod values;
+mod warm;
 
 use std::time::{Duration, Instant};
 

@@ -33,7 +33,7 @@ impl Office {
         office
     }
 
-    fn serving(command: &[&str], addressing: Addressing, prepare: impl Fn(&Machine)) -> Self {
+    pub fn serving(command: &[&str], addressing: Addressing, prepare: impl Fn(&Machine)) -> Self {
         let lan = Lan::new();
         let segment = lan.segment(addressing);
         let [a, desk] = ["a", "desk"].map(|name| lan.machine(name, &[&segment]));
