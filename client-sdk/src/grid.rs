@@ -140,16 +140,17 @@ impl Grid {
         let filter = Filter::parse(&spec.filter).map_err(|it| Error::Filter(it.to_string()))?;
         let infos =
             items.into_iter().filter(|it| filter.matches(&it.attributes)).map(HostInfo::new);
-        let proxy = |info: HostInfo| {
-            let client = Client::direct(self.engine(), info.service_id(), info.slots());
-            // The choice has been made, and must not be undone by a change of load.
-            let grid =
-                self.through(&client, |spec| (spec.filter, spec.predicates) = <_>::default());
-            Host { info, grid }
-        };
-        let mut hosts: Vec<_> = infos.filter(|info| spec.accepts(info)).map(proxy).collect();
+        let accepted = infos.filter(|info| spec.accepts(info));
+        let mut hosts: Vec<_> = accepted.map(|info| self.proxy(info)).collect();
         hosts.sort_by_cached_key(|host| (host.name().to_owned(), host.info.service_id()));
         Ok(hosts)
+    }
+
+    pub(crate) fn proxy(&self, info: HostInfo) -> Host {
+        let client = Client::direct(self.engine(), info.service_id(), info.slots());
+        // The choice has been made, and must not be undone by a change of load.
+        let grid = self.through(&client, |spec| (spec.filter, spec.predicates) = <_>::default());
+        Host { info, grid }
     }
 
     fn through(&self, client: &Arc<Client>, change: impl FnOnce(&mut Spec)) -> Self {

@@ -49,6 +49,10 @@ impl HostInfo {
         self.attributes().get(attribute).and_then(Value::as_text)
     }
 
+    pub(crate) fn addresses(&self) -> &[String] {
+        &self.item.addresses
+    }
+
     pub(crate) fn service_id(&self) -> ServiceId {
         self.item.id
     }

@@ -100,7 +100,7 @@ impl Runner {
             turnstile.clone(),
             &tunnel,
         )?;
-        let dialer = surroundings.dialer.clone();
+        let (dialer, doors) = (surroundings.dialer.clone(), surroundings.doors.clone());
 
         let (mut outbox, outgoing) = Outbox::new();
         let leftovers = if options.is_temporary { &options.folder } else { Path::new("") };
@@ -117,7 +117,8 @@ impl Runner {
         let (dismiss, dismissed) = oneshot::channel();
         tokio::spawn(async move {
             let mut dismissed = dismissed;
-            let tunnel = AbortOnDropHandle::new(tokio::spawn(mouth.serve(dialer, code.user)));
+            let tunnel =
+                AbortOnDropHandle::new(tokio::spawn(mouth.serve(dialer, doors, code.user)));
             process.run(outgoing, &mut dismissed, reporter).await;
             // This ends the job of its task's children, which cancels them.
             drop(tunnel);

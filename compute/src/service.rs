@@ -11,7 +11,7 @@ use std::{
 };
 
 use futures::{Stream, StreamExt};
-use jinni_net::{Dialer, Outbox, Outgoing};
+use jinni_net::{Dialer, Doors, Outbox, Outgoing};
 use jinni_proto::v1::{
     FromHost, ToHost,
     compute_server::{self, ComputeServer},
@@ -49,6 +49,8 @@ pub struct Surroundings {
     pub attributes: Attributes,
     /// Connects for runners whose tasks submit tasks.
     pub dialer: Dialer,
+    /// Where runners that are members of a group let each other in.
+    pub doors: Doors,
     /// Where lookups are now.
     pub lookups: Box<dyn Fn() -> Vec<String> + Send + Sync>,
 }

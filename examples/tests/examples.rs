@@ -56,6 +56,12 @@ fn assert_prints(output: &Output, expected: &[u8]) {
 }
 
 #[test]
+fn the_stencil_matches_its_sequential_result() {
+    let output = Sandbox::with(&[]).example("stencil").output().unwrap();
+    assert_prints(&output, b"a group of 1 matches the sequential result, bit for bit\n");
+}
+
+#[test]
 fn pi_prints_pi() {
     assert_prints(&Sandbox::with(&[]).example("pi").output().unwrap(), b"3.141592653590\n");
 }

@@ -16,9 +16,11 @@ use tonic_health::ServingStatus;
 use tower::ServiceExt;
 
 use crate::{
-    Identity, Listener, Peer, Transport,
+    Doors, Identity, Listener, Peer,
     connection::{CONNECTION_WINDOW_BYTES, FRAME_BYTES, STREAM_WINDOW_BYTES},
+    door::KNOCK,
     gate,
+    listen::Accepted,
 };
 
 /// Past this, a member's new connection is closed.
@@ -26,7 +28,7 @@ const MAX_CONNECTIONS: usize = 8192;
 /// Past this, the oldest is dropped, so that strangers who connect and wait lock nobody out.
 const MAX_HANDSHAKES: usize = 256;
 const MAX_CALLS_PER_CONNECTION: u32 = 1024;
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// A caller that falls silent, such as a closed laptop, is waited for this long.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(600);
 const PING_INTERVAL: Duration = Duration::from_secs(30);
@@ -35,11 +37,12 @@ const PLAIN_TEXT_REPLY: &str = "HTTP/1.1 400 Bad Request\r\nContent-Type: text/p
     Connection: close\r\n\r\nThis is a Jinni node. It speaks only gRPC over mutual TLS.\n\
     Join its grid with `jinni join TOKEN`, then use the `jinni` command or the SDK.\n";
 
-type Secured = (TlsStream<BufReader<Box<dyn Transport>>>, Peer);
+type Secured = (TlsStream<BufReader<Accepted>>, Peer);
 
 /// A set of gRPC services behind one identity. Each finds its caller with [`Peer::of`].
 pub struct Server {
     acceptor: TlsAcceptor,
+    doors: Doors,
     routes: Routes,
     names: Vec<&'static str>,
 }
@@ -47,7 +50,13 @@ pub struct Server {
 impl Server {
     /// A server with only health and reflection.
     pub fn new(identity: &Identity) -> Self {
-        Self { acceptor: identity.server.clone().into(), routes: Routes::default(), names: vec![] }
+        let (acceptor, doors) = (identity.server.clone().into(), Doors::new(identity.peer().node));
+        Self { acceptor, doors, routes: Routes::default(), names: vec![] }
+    }
+
+    /// Where it sends callers that knock.
+    pub fn doors(&self) -> &Doors {
+        &self.doors
     }
 
     /// Adds a generated `...Server`.
@@ -79,11 +88,8 @@ impl Server {
             tokio::select! {
                 accepted = listener.accept() => match accepted {
                     Ok(stream) => {
-                        by_age.retain(|handshake| !handshake.is_finished());
-                        if by_age.len() >= MAX_HANDSHAKES && let Some(oldest) = by_age.pop_front() {
-                            oldest.abort();
-                        }
-                        let handshake = secure(self.acceptor.clone(), stream);
+                        make_room(&mut by_age);
+                        let handshake = secure(self.acceptor.clone(), self.doors.clone(), stream);
                         by_age.push_back(handshakes.spawn(timeout(HANDSHAKE_TIMEOUT, handshake)));
                     }
                     Err(error) => {
@@ -92,16 +98,28 @@ impl Server {
                     }
                 },
                 Some(handshake) = handshakes.join_next() => match handshake {
-                    Ok(Ok(Ok(_))) if connections.len() >= MAX_CONNECTIONS => {
+                    Ok(Ok(Ok(Some(_)))) if connections.len() >= MAX_CONNECTIONS => {
                         tracing::warn!("closed a connection over the limit of {MAX_CONNECTIONS}");
                     }
-                    Ok(Ok(Ok(secured))) => drop(connections.spawn(answer(secured, routes.clone()))),
+                    Ok(Ok(Ok(Some(secured)))) => {
+                        connections.spawn(answer(secured, routes.clone()));
+                    }
                     Ok(Ok(Err(error))) => tracing::debug!("a handshake failed: {error}"),
                     _ => {}
                 },
                 Some(_) = connections.join_next() => {}
             }
         }
+    }
+}
+
+/// Makes room for one more handshake.
+pub(crate) fn make_room(by_age: &mut VecDeque<AbortHandle>) {
+    by_age.retain(|handshake| !handshake.is_finished());
+    if by_age.len() >= MAX_HANDSHAKES
+        && let Some(oldest) = by_age.pop_front()
+    {
+        oldest.abort();
     }
 }
 
@@ -121,10 +139,19 @@ async fn with_introspection(routes: Routes, names: &[&'static str]) -> Routes {
     routes.add_service(health).add_service(reflection)
 }
 
-async fn secure(acceptor: TlsAcceptor, stream: Box<dyn Transport>) -> io::Result<Secured> {
+/// `None` if the caller was passed to a runner.
+async fn secure(
+    acceptor: TlsAcceptor,
+    doors: Doors,
+    stream: Accepted,
+) -> io::Result<Option<Secured>> {
     // One byte of buffer is enough to peek, and longer reads bypass it.
     let mut stream = BufReader::with_capacity(1, stream);
-    if stream.fill_buf().await?.first().is_some_and(|byte| *byte != TLS_HANDSHAKE_RECORD) {
+    let first = stream.fill_buf().await?.first().copied();
+    if first == Some(KNOCK) {
+        return doors.answer(stream.into_inner()).await.map(|()| None);
+    }
+    if first.is_some_and(|byte| byte != TLS_HANDSHAKE_RECORD) {
         stream.write_all(PLAIN_TEXT_REPLY.as_bytes()).await?;
         stream.shutdown().await?;
         // Closing with unread input would reset the connection, and lose the reply.
@@ -133,7 +160,7 @@ async fn secure(acceptor: TlsAcceptor, stream: Box<dyn Transport>) -> io::Result
     }
     let stream = acceptor.accept(stream).await?;
     let peer = Peer::of_session(stream.get_ref().1);
-    Ok((stream, peer.ok_or_else(|| io::Error::other("the certificates are not a node's"))?))
+    Ok(Some((stream, peer.ok_or_else(|| io::Error::other("the certificates are not a node's"))?)))
 }
 
 async fn answer((stream, peer): Secured, routes: Routes) {

@@ -1,5 +1,5 @@
 //! How a runner, which holds no credential, reaches the grid: its host connects for it, and passes
-//! on its calls as those of the user whose task it runs.
+//! on its calls as those of the user whose task it runs. It also opens [doors](crate::door) here.
 
 use std::{
     io,
@@ -13,7 +13,7 @@ use std::{
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use jinni_proto::{
-    NodeId, UserId,
+    GridId, NodeId, UserId,
     v1::{TunnelReply, TunnelRequest},
 };
 use prost::Message;
@@ -26,7 +26,9 @@ use tokio::{
 use tonic::body::Body;
 use tower::ServiceExt;
 
-use crate::{Connection, Dialer, Peer, Role, descriptors, serve::http2_server};
+use crate::{
+    Connection, Dialer, Door, Doors, Identity, Peer, Role, descriptors, serve::http2_server,
+};
 
 const REQUEST_BYTES: usize = 16 << 10;
 /// Past this, a runner's new connection is closed.
@@ -47,17 +49,32 @@ impl Tunnel {
         Ok((runner.into(), TunnelMouth(into_async(host.into())?)))
     }
 
+    /// Lets in, through the host's port, callers that have a key from the same authority as `key`.
+    /// It needs a Tokio runtime.
+    pub fn open_door(&self, key: &Identity) -> io::Result<Door> {
+        let request = TunnelRequest { door: key.grid().to_wire(), ..<_>::default() };
+        Ok(Door::new(self.ask(&request)?, key))
+    }
+
+    /// A stream on which to knock at the host's own doors.
+    pub(crate) fn to_doors(&self) -> io::Result<UnixStream> {
+        self.ask(&TunnelRequest { knock: true, ..<_>::default() })
+    }
+
+    fn ask(&self, request: &TunnelRequest) -> io::Result<UnixStream> {
+        let (ours, theirs) = StdUnixStream::pair()?;
+        descriptors::send(self, &request.encode_length_delimited_to_vec(), &[theirs.as_fd()])?;
+        into_async(ours)
+    }
+
     pub(crate) async fn dial(
         &self,
         addresses: &[String],
         node: Option<NodeId>,
     ) -> io::Result<Connection> {
         let node = node.map(NodeId::to_wire).unwrap_or_default();
-        let request = TunnelRequest { addresses: addresses.into(), node };
-        let (ours, theirs) = StdUnixStream::pair()?;
-        descriptors::send(self, &request.encode_length_delimited_to_vec(), &[theirs.as_fd()])?;
-        drop(theirs);
-        let mut stream = into_async(ours)?;
+        let request = TunnelRequest { addresses: addresses.into(), node, ..<_>::default() };
+        let mut stream = self.ask(&request)?;
         let mut reply = vec![0; stream.read_u16().await?.into()];
         stream.read_exact(&mut reply).await?;
         let TunnelReply { error, node, user, address } = TunnelReply::decode(&*reply)?;
@@ -83,12 +100,12 @@ impl AsFd for Tunnel {
 
 impl TunnelMouth {
     /// Connects for the runner until it closes the tunnel. Its connections end with this future.
-    pub async fn serve(self, dialer: Dialer, user: UserId) {
+    pub async fn serve(self, dialer: Dialer, doors: Doors, user: UserId) {
         let mut connections = JoinSet::new();
         while let Ok((request, stream)) = self.next().await {
             while connections.try_join_next().is_some() {}
             if connections.len() < MAX_CONNECTIONS {
-                connections.spawn(relay(request, stream, dialer.clone(), user));
+                connections.spawn(attend(request, stream, dialer.clone(), doors.clone(), user));
             }
         }
     }
@@ -103,6 +120,23 @@ impl TunnelMouth {
             ))
         };
         self.0.async_io(Interest::READABLE, receive).await
+    }
+}
+
+async fn attend(
+    request: TunnelRequest,
+    mut stream: UnixStream,
+    dialer: Dialer,
+    doors: Doors,
+    user: UserId,
+) -> io::Result<()> {
+    if let Ok(name) = GridId::from_wire(&request.door) {
+        doors.keep_open(name, stream).await
+    } else if request.knock {
+        let _knock = stream.read_u8().await?;
+        doors.admit_local(stream).await
+    } else {
+        relay(request, stream, dialer, user).await
     }
 }
 
@@ -136,7 +170,7 @@ async fn relay(
     }
 }
 
-fn into_async(stream: StdUnixStream) -> io::Result<UnixStream> {
+pub(crate) fn into_async(stream: StdUnixStream) -> io::Result<UnixStream> {
     stream.set_nonblocking(true)?;
     UnixStream::from_std(stream)
 }

@@ -1,5 +1,7 @@
 //! A node: any of lookup, broker and compute in one process, behind one port, under one lease.
 
+mod holds;
+
 use std::{io, sync::Arc, time::Duration};
 
 use jinni_broker::{Broker, Standing};
@@ -10,6 +12,8 @@ use jinni_proto::{Attributes, names, service};
 use jinni_store::{Relay, StoreService};
 use tokio::{sync::watch, time::MissedTickBehavior};
 use tokio_util::task::AbortOnDropHandle;
+
+use self::holds::Holds;
 
 /// How often load and addresses are looked at.
 const REFRESH: Duration = Duration::from_secs(2);
@@ -46,6 +50,7 @@ pub enum NodeError {
 pub struct Node {
     discovery: Discovery,
     compute: Option<Compute>,
+    holds: Holds,
     stop: tokio::sync::oneshot::Sender<()>,
     registration: AbortOnDropHandle<()>,
     _server: AbortOnDropHandle<std::convert::Infallible>,
@@ -84,13 +89,15 @@ impl Node {
             let surroundings = Surroundings {
                 attributes: facts.clone().into_iter().chain(overrides.clone()).collect(),
                 dialer: dialer.clone(),
+                doors: server.doors().clone(),
                 lookups: Box::new(move || lookups.addresses()),
             };
             Compute::start(options, surroundings).map_err(|cause| NodeError::Folder(folder, cause))
         };
         let compute = compute.map(start_host).transpose()?;
+        let holds = Holds::new();
         if let Some(compute) = &compute {
-            server = server.with(compute.clone().into_server());
+            server = server.with(compute.clone().into_server()).with(holds.clone().into_server());
             types.push(service::COMPUTE.to_owned());
         }
 
@@ -119,7 +126,7 @@ impl Node {
             server = server.with(StoreService { node, store, relay }.into_server());
         }
         let _server = AbortOnDropHandle::new(tokio::spawn(server.serve(listener)));
-        Ok(Self { discovery, compute, stop, registration, _server })
+        Ok(Self { discovery, compute, holds, stop, registration, _server })
     }
 
     /// The node's view of the lookups.
@@ -129,6 +136,7 @@ impl Node {
 
     /// Takes no more tasks, and waits for those that are running.
     pub async fn drain(&self) {
+        self.holds.close();
         if let Some(compute) = &self.compute {
             compute.drain().await;
         }

@@ -21,6 +21,13 @@ pub fn capacity(attributes: &Attributes, resource: &str) -> u64 {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank(bool, i32, u32);
 
+impl Rank {
+    /// Whether its tasks wait for no others, not even their equals.
+    pub fn starts_at_once(self) -> bool {
+        self.0
+    }
+}
+
 impl Policy {
     /// Deeper tasks go first, so that recursion neither deadlocks nor grows breadth-first.
     pub fn rank(&self) -> Rank {

@@ -167,7 +167,8 @@ impl Host {
 
     /// How much more work its queue takes of this rank, which goes ahead of all lower ranks.
     pub fn headroom(&self, rank: Rank) -> Duration {
-        let ahead = self.backlog.range(rank..).map(|(_, backlog)| *backlog).sum();
+        let ahead = self.backlog.range(rank..).filter(|_| !rank.starts_at_once());
+        let ahead = ahead.map(|(_, backlog)| *backlog).sum();
         (HORIZON * self.slots as u32).saturating_sub(ahead)
     }
 

@@ -42,8 +42,9 @@ pub(crate) struct Spawner {
     pub tracker: TaskTracker,
 }
 
-struct Reactor {
-    spawner: Spawner,
+/// A thread that runs async work until this is dropped.
+pub(crate) struct Reactor {
+    pub spawner: Spawner,
     thread: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
@@ -86,7 +87,7 @@ impl Engine {
 }
 
 impl Reactor {
-    fn start() -> Result<Self, Error> {
+    pub fn start() -> Result<Self, Error> {
         let runtime = Builder::new_current_thread()
             .enable_all()
             .on_thread_start(|| IS_OURS.set(true))

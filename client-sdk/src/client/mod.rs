@@ -27,9 +27,11 @@ use tokio::sync::Notify;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub(crate) use self::{
-    engine::Engine,
+    engine::{Engine, Reactor},
     lane::Lane,
     observer::{Inbox, Observer},
+    output::notice,
+    route::Route,
     spec::{Scope, Spec},
     submission::{Answer, Encoder, Submission},
 };

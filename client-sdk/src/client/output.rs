@@ -17,7 +17,7 @@ use crate::{Error, error::inert};
 const LINE_BYTES: usize = 64 << 10;
 
 /// Tells the user something, on stderr.
-pub(super) fn notice(text: &str) {
+pub(crate) fn notice(text: &str) {
     let _ = write(true, format!("jinni: {}\n", inert(text)).as_bytes());
 }
 

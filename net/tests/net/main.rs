@@ -1,4 +1,5 @@
 //! The crate through its public API: real servers on loopback, and real state folders.
 
+mod doors;
 mod home;
 mod serving;
