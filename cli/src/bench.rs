@@ -3,12 +3,13 @@
 use std::{
     hint::black_box,
     io::{self, Write},
+    sync::mpsc,
     time::{Duration, Instant},
 };
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use clap::ValueEnum;
-use jinni::{Bytes, Grid, Task, TaskContext, TaskResult};
+use jinni::{Bytes, Event, Grid, Task, TaskContext, TaskResult};
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
@@ -42,6 +43,12 @@ enum Case {
     Throughput,
     /// From submitting one empty task to its result
     RoundTrip,
+    /// The same, with no broker in the path
+    Direct,
+    /// Empty tasks per second, with a listener
+    Listener,
+    /// Fibonacci numbers, with a task for each call
+    Nested,
     /// The shortest task that keeps the slots 50% busy
     Metg,
     /// The rate at which a 256 MiB argument reaches its task
@@ -83,6 +90,20 @@ impl Task for Spin {
     }
 }
 
+#[derive(Serialize, Deserialize)]
+struct Fib(u64);
+
+#[jinni::task]
+impl Task for Fib {
+    type Output = u64;
+    async fn execute(self, cx: TaskContext) -> TaskResult<u64> {
+        let Self(n @ 2..) = self else { return Ok(self.0) };
+        let grid = cx.grid();
+        let (first, second) = (grid.submit(Self(n - 1)), grid.submit(Self(n - 2)));
+        Ok(first.await? + second.await?)
+    }
+}
+
 /// Touches every page, and returns the length.
 #[derive(Serialize, Deserialize)]
 struct Touch(Bytes);
@@ -105,6 +126,9 @@ pub fn run(args: BenchArgs) -> anyhow::Result<()> {
         let figures = match case {
             Case::Throughput => throughput(&grid, args.tasks)?,
             Case::RoundTrip => round_trip(&grid)?,
+            Case::Direct => direct(&grid)?,
+            Case::Listener => listener(&grid, args.tasks)?,
+            Case::Nested => nested(&grid)?,
             Case::Metg => metg(&grid)?,
             Case::Payload => payload(&grid)?,
         };
@@ -132,7 +156,53 @@ fn throughput(grid: &Grid, tasks: u64) -> anyhow::Result<Vec<Figure>> {
     Ok(vec![Figure { case: "noop_throughput", value, unit: "tasks/s", label: "Empty tasks" }])
 }
 
+/// Until the listener has heard the last result.
+fn listener(grid: &Grid, tasks: u64) -> anyhow::Result<Vec<Figure>> {
+    let (all_heard, heard) = mpsc::sync_channel(1);
+    let mut ended = 0;
+    let listened = grid.with_listener(move |event: Event| {
+        ended += u64::from(event.kind.is_final());
+        if ended == tasks {
+            let _ = all_heard.send(());
+        }
+    });
+    let start = Instant::now();
+    time_all(&listened, (0..tasks).map(|_| Empty))?;
+    heard.recv()?;
+    let value = tasks as f64 / start.elapsed().as_secs_f64();
+    Ok(vec![Figure {
+        case: "listened_throughput",
+        value,
+        unit: "tasks/s",
+        label: "Empty tasks, with a listener",
+    }])
+}
+
 fn round_trip(grid: &Grid) -> anyhow::Result<Vec<Figure>> {
+    let [p50, p99] = round_trip_percentiles(grid)?;
+    Ok(vec![
+        Figure { case: "round_trip_p50", value: p50, unit: "ms", label: "Round trip, median" },
+        Figure {
+            case: "round_trip_p99",
+            value: p99,
+            unit: "ms",
+            label: "Round trip, 99th percentile",
+        },
+    ])
+}
+
+fn direct(grid: &Grid) -> anyhow::Result<Vec<Figure>> {
+    let hosts = grid.hosts_blocking()?;
+    let [value, _] = round_trip_percentiles(hosts.first().context("the grid has no host")?)?;
+    Ok(vec![Figure {
+        case: "direct_round_trip_p50",
+        value,
+        unit: "ms",
+        label: "Direct round trip, median",
+    }])
+}
+
+fn round_trip_percentiles(grid: &Grid) -> anyhow::Result<[f64; 2]> {
     let mut times = Vec::new();
     for _ in 0..ROUND_TRIPS + ROUND_TRIPS / 10 {
         let start = Instant::now();
@@ -141,23 +211,29 @@ fn round_trip(grid: &Grid) -> anyhow::Result<Vec<Figure>> {
     }
     let times = &mut times[ROUND_TRIPS / 10..];
     times.sort_by(f64::total_cmp);
-    let figure = |case, label, percent: usize| Figure {
-        case,
-        value: times[ROUND_TRIPS * percent / 100 - 1],
-        unit: "ms",
-        label,
+    Ok([50, 99].map(|percent| times[ROUND_TRIPS * percent / 100 - 1]))
+}
+
+/// Each is timed once, and the first includes a runner's first use of the grid.
+fn nested(grid: &Grid) -> anyhow::Result<Vec<Figure>> {
+    let cases = [
+        ("fib12", "fib(12) as 465 tasks", 12, 144),
+        ("fib25", "fib(25) as 242,785 tasks", 25, 75_025),
+    ];
+    let time = |(case, label, n, expected)| {
+        let start = Instant::now();
+        ensure!(grid.submit(Fib(n)).wait()? == expected, "{label} came out wrong");
+        Ok(Figure { case, value: 1e3 * start.elapsed().as_secs_f64(), unit: "ms", label })
     };
-    Ok(vec![
-        figure("round_trip_p50", "Round trip, median", 50),
-        figure("round_trip_p99", "Round trip, 99th percentile", 99),
-    ])
+    cases.into_iter().map(time).collect()
 }
 
 /// Brackets 50% efficiency by halving or doubling the tasks' length, and then interpolates.
 fn metg(grid: &Grid) -> anyhow::Result<Vec<Figure>> {
+    let slots: usize = grid.hosts_blocking()?.iter().map(|host| host.info().slots()).sum();
     let efficiency = |seconds: f64| -> anyhow::Result<f64> {
         let per_slot = seconds.recip().clamp(50.0, METG_TASKS_PER_SLOT.into()) as usize;
-        let tasks = (0..per_slot * grid.slots()).map(|_| Spin(Duration::from_secs_f64(seconds)));
+        let tasks = (0..per_slot * slots).map(|_| Spin(Duration::from_secs_f64(seconds)));
         Ok(per_slot as f64 * seconds / time_all(grid, tasks)?)
     };
     let mut length = 16e-6;
@@ -172,9 +248,7 @@ fn metg(grid: &Grid) -> anyhow::Result<Vec<Figure>> {
         }
         (length, now) = (length * factor, after);
     }
-    bail!(
-        "efficiency never crossed 50%: half the grid's slots lack a free core, or are filtered out"
-    )
+    bail!("efficiency never crossed 50%: half the grid's slots lack a free core")
 }
 
 fn payload(grid: &Grid) -> anyhow::Result<Vec<Figure>> {

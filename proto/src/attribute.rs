@@ -199,7 +199,10 @@ pub fn check_attribute(name: &str, value: &Value) -> Result<(), AttributeError> 
     if texts.iter().map(|text| text.len().max(1)).sum::<usize>() > limits::ATTRIBUTE_VALUE_BYTES {
         return Err(AttributeError::TooLong(name.into()));
     }
-    if texts.iter().any(|text| text.contains(char::is_control)) {
+    // Nearly all text is plain ASCII, and a test with no early exit is vectorised.
+    let is_plain =
+        |text: &str| text.bytes().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'));
+    if texts.iter().any(|text| !is_plain(text) && text.contains(char::is_control)) {
         return Err(AttributeError::ControlCharacter(name.into()));
     }
     Ok(())

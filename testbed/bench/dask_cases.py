@@ -7,7 +7,7 @@ from functools import partial
 from importlib.metadata import version
 from typing import Any
 
-from distributed import Client
+from distributed import Client, worker_client
 
 import harness
 import methods
@@ -67,10 +67,31 @@ def overhead(settings: dict[str, str]) -> Iterator[Figure]:
     yield methods.throughput(lambda count: wall_time(noop, range(count)))
 
 
+def fib(n: int) -> int:
+    if n < 2:
+        return n
+    with worker_client() as client:
+        return int(sum(client.gather(client.map(fib, [n - 1, n - 2], pure=False))))
+
+
+def nested(settings: dict[str, str]) -> Iterator[Figure]:
+    client = start(settings)
+    client.wait_for_workers(methods.SLOTS, timeout=60)
+    client.gather(client.map(noop, range(500), pure=False))
+
+    def run() -> None:
+        if client.submit(fib, 12, pure=False).result() != 144:
+            raise RuntimeError("fib(12) came out wrong")
+
+    yield "fib12", 1e3 * methods.timed(run), "ms"
+
+
 CASES: dict[str, harness.Case] = {
     "default/cold_start": cold_start,
     "default/overhead": partial(overhead, {}),
     "tuned/overhead": partial(overhead, TUNING),
+    "default/nested": partial(nested, {}),
+    "tuned/nested": partial(nested, TUNING),
 }
 
 if __name__ == "__main__":

@@ -107,6 +107,18 @@ def peak_memory(millions: int) -> Iterator[Figure]:
         yield f"peak_{role}_{millions}m", peak, "MiB"
 
 
+def nested_memory() -> Iterator[Figure]:
+    """The largest resident sets of all processes together, while fib(25) runs."""
+    start()
+    client = subprocess.Popen(["jinni", "bench", "nested"])
+    peak = 0.0
+    while client.poll() is None:
+        peak = max(peak, sum(map(high_water_mib, harness.descendants())))
+    if client.returncode:
+        raise RuntimeError("the recursion failed")
+    yield "fib25_memory", peak, "MiB"
+
+
 def high_water_mib(process: psutil.Process) -> float:
     with contextlib.suppress(FileNotFoundError, ProcessLookupError):
         if match := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()):
@@ -125,6 +137,7 @@ CASES: dict[str, harness.Case] = {
     "idle": idle,
     "memory_1m": partial(peak_memory, 1),
     "memory_10m": partial(peak_memory, 10),
+    "nested_memory": nested_memory,
     "registry": registry,
 }
 

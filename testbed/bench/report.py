@@ -38,6 +38,8 @@ class Measure:
     # The target: this many times as good as the best rival, or else no more than `limit`.
     times: float | None = None
     limit: float | None = None
+    # The rivals' case, where it is not the same.
+    against: str | None = None
 
 
 MEASURES = (
@@ -46,6 +48,23 @@ MEASURES = (
     Measure("Round trip of one task, p99", "round_trip_p99", SCHEDULERS),
     Measure("Shortest task that keeps the cores 50% busy", "metg50", SCHEDULERS, times=50),
     Measure("One 256 MiB argument", "big_payload", SCHEDULERS),
+    Measure(
+        "Empty tasks with a listener, beside none",
+        "listened_throughput",
+        ("jinni",),
+        times=0.5,
+        against="noop_throughput",
+    ),
+    Measure(
+        "Direct round trip, p50, beside a brokered one",
+        "direct_round_trip_p50",
+        ("jinni",),
+        times=1,
+        against="round_trip_p50",
+    ),
+    Measure("fib(12) as nested tasks", "fib12", ("dask",), times=100),
+    Measure("fib(25), 242,785 nested tasks", "fib25", limit=3000),
+    Measure("The same: memory of all processes", "fib25_memory", limit=200),
     Measure("Cold start of the embedded grid to a result", "cold_start", ("hyperqueue",), times=3),
     Measure("`jinni up` to listed, on a running grid", "up_to_listed", limit=1),
     Measure("An idle `jinni up`: PSS", "idle_pss", SCHEDULERS, limit=16),
@@ -67,8 +86,8 @@ def verdict(met: bool) -> str:
 
 
 def speed_row(measure: Measure, results: list[Result]) -> list[str]:
-    entries = [result for result in results if result.case == measure.case]
-    ours = next((result for result in entries if result.peer == "jinni"), None)
+    ours = next((it for it in results if (it.peer, it.case) == ("jinni", measure.case)), None)
+    entries = [result for result in results if result.case == (measure.against or measure.case)]
     rivals = [it for it in entries if {it.peer, f"{it.peer}/{it.layout}"} & set(measure.rivals)]
     best = max(rivals, key=merit, default=None)
     ratio = merit(ours) / merit(best) if ours and best else None

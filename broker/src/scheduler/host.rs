@@ -140,24 +140,20 @@ impl Host {
 
     /// How many tasks with this policy could start here at once.
     pub fn vacancies(&self, policy: &Policy) -> usize {
-        let fitting = self.unreserved(policy, None).map(|(free, needed)| (free / needed) as usize);
-        fitting.fold(self.free_slots() / policy.width(), usize::min)
+        self.resources_for(policy).min(self.free_slots() / policy.width())
     }
 
-    /// For each resource that the policy needs: how much is left by tasks of at least this rank,
-    /// and how much one task needs.
-    pub fn unreserved(
-        &self,
-        policy: &Policy,
-        rank: Option<Rank>,
-    ) -> impl Iterator<Item = (u64, u64)> {
-        policy.resources.iter().filter(|(_, needed)| **needed > 0).map(move |(name, needed)| {
-            let rivals = self.holdings.values().filter(|it| Some(it.policy.rank()) >= rank);
-            let held =
-                |it: &Holding| Some(it.policy.resources.get(name)?.saturating_mul(it.len() as u64));
-            let total = capacity(&self.item.attributes, name);
-            (rivals.filter_map(held).fold(total, u64::saturating_sub), *needed)
-        })
+    /// How many more tasks with this policy there are resources for.
+    pub fn resources_for(&self, policy: &Policy) -> usize {
+        let fitting = |(name, needed): (&String, &u64)| self.unreserved(name).checked_div(*needed);
+        policy.resources.iter().filter_map(fitting).min().map_or(usize::MAX, |count| count as usize)
+    }
+
+    pub fn unreserved(&self, resource: &str) -> u64 {
+        let held =
+            |it: &Holding| Some(it.policy.resources.get(resource)?.saturating_mul(it.len() as u64));
+        let total = capacity(&self.item.attributes, resource);
+        self.holdings.values().filter_map(held).fold(total, u64::saturating_sub)
     }
 
     /// How many slots' worth of tasks wait here.

@@ -9,6 +9,9 @@ use jinni_proto::{
 
 use super::{Action, LaneKey, Scheduler, holding::Holding, host::Host, lane::Lane};
 
+/// A resource on a host.
+type Claim = (ServiceId, String);
+
 /// What one host could take of one lane, and how much of that it gets.
 struct Offer<'a> {
     host: &'a Host,
@@ -23,13 +26,14 @@ struct Offer<'a> {
 impl Scheduler {
     /// Gives each lane a turn. One that is served goes to the back, so that none starves.
     pub(super) fn place_all(&mut self, now: Instant) {
-        let mut served = Vec::new();
+        let (mut served, mut claims) = (Vec::new(), Vec::new());
         let mut index = 0;
         while let Some((rank, key)) = self.turns.get(index)
             && self.hosts.values().any(|host| !host.headroom(rank).is_zero())
         {
-            let shares = self.plan(key);
+            let shares = self.plan(key, &claims);
             if shares.is_empty() {
+                claims.extend(self.claims(key));
                 index += 1;
                 continue;
             }
@@ -42,13 +46,35 @@ impl Scheduler {
         served.into_iter().for_each(|(rank, key)| self.turns.push_back(rank, key));
     }
 
-    fn plan(&self, key: LaneKey) -> Vec<(ServiceId, usize)> {
+    /// A lane that waits for resources keeps those behind it from taking them on one host, the
+    /// nearest to having enough, so that it does not starve.
+    fn claims(&self, key: LaneKey) -> Vec<Claim> {
+        let Lane { policy, eligible, .. } = &self.lanes[&key];
+        let lacks = |id: &ServiceId| {
+            let share = |(name, needed): (&String, &u64)| {
+                (self.hosts[id].unreserved(name) as f64 / *needed as f64, *id, name.clone())
+            };
+            policy
+                .resources
+                .iter()
+                .map(share)
+                .filter(|(share, ..)| *share < 1.0)
+                .collect::<Vec<_>>()
+        };
+        let worst = |lacking: &Vec<(f64, _, _)>| lacking.iter().map(|it| it.0).fold(1.0, f64::min);
+        let nearest = eligible.iter().map(lacks).max_by(|a, b| worst(a).total_cmp(&worst(b)));
+        nearest.into_iter().flatten().map(|(_, id, name)| (id, name)).collect()
+    }
+
+    fn plan(&self, key: LaneKey, claims: &[Claim]) -> Vec<(ServiceId, usize)> {
         let lane = &self.lanes[&key];
         let job = &self.jobs[&lane.job];
-        let offer = |id| {
+        let offer = |id: &ServiceId| {
             let host = &self.hosts[id];
             let room = room(host, key, lane);
-            (room > 0).then(|| Offer {
+            let is_claimed =
+                |(on, name): &Claim| on == id && lane.policy.resources.contains_key(name);
+            (room > 0 && !claims.iter().any(is_claimed)).then(|| Offer {
                 host,
                 is_warm: host.is_warm(key, job),
                 is_suspect: host.holding(key).is_some_and(|holding| holding.is_suspect),
@@ -120,21 +146,17 @@ impl Scheduler {
 
 /// How many more of a lane's tasks a host may be sent.
 ///
-/// A task that needs more than is free is still sent if anything is, one at a time. The host then
-/// holds back narrower tasks until it fits, so it does not starve.
+/// A task that is wider than the room left is still sent, one at a time. The host then holds back
+/// narrower tasks until it fits, so it does not starve.
 fn room(host: &Host, key: LaneKey, lane: &Lane) -> usize {
     let (policy, holding) = (&lane.policy, host.holding(key));
     let active = holding.map_or(0, Holding::active);
-    let fitting = |free: u64, needed: u64| (free / needed).max((free > 0 && active == 0).into());
-    let headroom = host.headroom(policy.rank()).as_nanos() as u64;
-    let cost = lane.cost().as_nanos() as u64;
-    let by_time = match policy.width() as u64 {
+    let (headroom, cost) = (host.headroom(policy.rank()).as_nanos(), lane.cost().as_nanos());
+    let by_time = match policy.width() as u128 {
         1 => headroom.div_ceil(cost),
-        width => fitting(headroom, cost * width),
+        width => (headroom / (cost * width)).max((headroom > 0 && active == 0).into()),
     };
-    let by_resource =
-        host.unreserved(policy, Some(policy.rank())).map(|(free, it)| fitting(free, it));
-    let fit = by_resource.fold(by_time, u64::min) as usize;
+    let fit = host.resources_for(policy).min(by_time as usize);
     match holding {
         Some(holding) if holding.paused => 0,
         Some(holding) if holding.proven => fit,

@@ -44,12 +44,12 @@ fn an_embedded_grid_leaves_no_files() {
     assert!(!root.exists());
 }
 
-fn stuck_with_child(folder: &Path) -> Act {
+pub fn stuck_with_child(folder: &Path) -> Act {
     Act::Spawn(folder.join("ids")).then(Act::Await(folder.join("never")))
 }
 
 /// Waits for the task to start, calls `end`, and waits for its runner and child to go.
-fn ends_the_tree(folder: &Path, end: impl FnOnce()) {
+pub fn ends_the_tree(folder: &Path, end: impl FnOnce()) {
     let ids = || fs::read_to_string(folder.join("ids")).unwrap_or_default();
     let is_alive =
         |id| fs::read_to_string(format!("/proc/{id}/stat")).is_ok_and(|it| !it.contains(") Z "));

@@ -27,6 +27,7 @@ pub enum Act {
     Segfault,
     Overflow,
     KillSelf,
+    Loop,
     Print(String),
     PrintError(String),
     /// Creates a file.
@@ -62,6 +63,9 @@ impl Act {
                     rustix::process::Signal::KILL,
                 )?;
             }
+            Self::Loop => loop {
+                std::hint::spin_loop();
+            },
             Self::Print(text) => print!("{text}"),
             Self::PrintError(text) => eprint!("{text}"),
             Self::Touch(path) => std::fs::write(path, "")?,

@@ -1,0 +1,117 @@
+//! Tasks with options, and tasks that wait for others.
+
+use jinni_proto::{amount, v1::Cancel};
+
+use super::*;
+
+fn gpus(count: f64) -> Policy {
+    Policy { resources: [("gpus".into(), amount(count))].into(), ..Policy::default() }
+}
+
+#[test]
+fn a_wide_task_goes_where_it_fits_now_and_else_joins_a_line() {
+    let mut rig = Rig::new();
+    let fast = rig.host("fast", 4, &[("speed", 9000.into())]);
+    rig.open(0, "");
+    rig.submit(0, 1);
+    let slow = rig.host("slow", 4, &[]);
+    rig.open_with(1, Policy { cores: 4, ..Policy::default() });
+    rig.submit(1, 3);
+    assert_eq!([rig.holds(fast).len(), rig.holds(slow).len()], [2, 1]);
+    rig.submit(0, 10);
+    assert_eq!(rig.holds(fast).len(), 2);
+}
+
+#[test]
+fn a_host_gets_no_more_tasks_than_it_has_resources_for() {
+    let mut rig = Rig::new();
+    let (plain, rich) = (rig.host("plain", 8, &[]), rig.host("rich", 8, &[("gpus", 2.into())]));
+    rig.open_with(0, gpus(1.0));
+    rig.submit(0, 10);
+    assert_eq!([rig.holds(plain), rig.holds(rich)], [vec![], vec![0, 1]]);
+    rig.answer(rich, SECOND, None);
+    assert_eq!(rig.holds(rich), [1, 2]);
+}
+
+#[test]
+fn a_task_that_waits_for_a_resource_keeps_it_from_narrower_ones_and_blocks_no_others() {
+    let mut rig = Rig::new();
+    let host = rig.host("host", 3, &[("gpus", 2.into())]);
+    rig.open_with(0, gpus(1.0));
+    rig.submit(0, 10);
+    rig.open_with(1, gpus(2.0));
+    rig.submit(1, 1);
+    rig.open(2, "");
+    rig.submit(2, 1);
+    assert_eq!(rig.holds(host), [0, 1, 11]);
+    for _ in 0..4 {
+        rig.answer(host, SECOND, None);
+    }
+    assert_eq!(rig.holds(host), [10]);
+}
+
+#[test]
+fn a_higher_priority_does_not_wait_for_room_behind_a_lower() {
+    let mut rig = Rig::new();
+    let host = rig.host("host", 1, &[]);
+    rig.open(0, "");
+    rig.submit(0, 10);
+    rig.open_with(1, Policy { priority: 1, ..Policy::default() });
+    rig.submit(1, 2);
+    assert_eq!(rig.holds(host), [0, 10]);
+}
+
+#[test]
+fn a_waiting_parents_slot_goes_to_the_deepest_task() {
+    let mut rig = Rig::new();
+    let host = rig.host("host", 1, &[]);
+    rig.open(0, "");
+    rig.submit(0, 10);
+    rig.open_with(1, Policy { depth: 1, ..Policy::default() });
+    rig.submit(1, 2);
+    rig.suspend(host);
+    assert_eq!(rig.holds(host), [0, 10]);
+    rig.held.get_mut(&host).unwrap().rotate_left(1);
+    rig.answer(host, SECOND, None);
+    assert_eq!(rig.holds(host), [0, 11]);
+}
+
+#[test]
+fn an_at_most_once_task_on_a_lost_host_fails_and_a_queued_one_does_not() {
+    let mut rig = Rig::new();
+    let lost = rig.host("lost", 1, &[]);
+    rig.open_with(0, Policy { at_most_once: true, ..Policy::default() });
+    rig.submit(0, 2);
+    rig.lose(lost);
+    let other = rig.host("other", 2, &[]);
+    assert_eq!(
+        rig.answers,
+        [Outcome::failed(0, Cause::OutcomeUnknown, "the host was lost".into()).on("lost")]
+    );
+    assert_eq!(rig.holds(other), [1]);
+}
+
+#[test]
+fn cancelled_tasks_leave_both_hosts_and_the_queue() {
+    let mut rig = Rig::new();
+    let host = rig.host("host", 1, &[]);
+    rig.open(0, "");
+    rig.submit(0, 3);
+    rig.client_says(to_broker::Frame::Cancel(Cancel { lane: 0, ids: vec![0, 1, 99] })).unwrap();
+    assert_eq!(rig.holds(host), [2]);
+    rig.answer(host, SECOND, None);
+    assert!(rig.scheduler.lanes.values().all(|lane| lane.held_bytes == 0));
+}
+
+#[test]
+fn an_offer_is_taken_up_only_when_a_slot_is_idle() {
+    let mut rig = Rig::new();
+    rig.host("busy", 1, &[]);
+    rig.open(0, "");
+    rig.submit(0, 1);
+    rig.client_says(to_broker::Frame::Offer(true)).unwrap();
+    assert_eq!(rig.grants, []);
+    rig.host("idle", 3, &[]);
+    rig.wait(SECOND);
+    assert_eq!(rig.grants, [3]);
+}
