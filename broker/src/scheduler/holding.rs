@@ -24,9 +24,9 @@ pub(super) struct Holding {
     pub last_progress: Instant,
     /// `None` while a recall is unanswered.
     pub next_recall: Option<Instant>,
-    /// Whether tasks have been recalled, and none has finished since. Work that this broker
+    /// When tasks were last recalled, if none has finished since. Work that this broker
     /// cannot see may have the host's slots.
-    pub is_suspect: bool,
+    pub suspected: Option<Instant>,
 }
 
 impl Holding {
@@ -40,7 +40,7 @@ impl Holding {
             paused: false,
             last_progress: now,
             next_recall: Some(now),
-            is_suspect: false,
+            suspected: None,
         }
     }
 

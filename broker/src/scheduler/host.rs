@@ -177,6 +177,10 @@ impl Host {
         self.holdings.get(&key)
     }
 
+    pub fn suspected(&self, key: LaneKey) -> Option<Instant> {
+        self.holding(key)?.suspected
+    }
+
     pub fn holdings(&self) -> impl Iterator<Item = (LaneKey, &Holding)> {
         self.holdings.iter().map(|(key, holding)| (*key, holding))
     }

@@ -109,7 +109,7 @@ impl Scheduler {
         let mut has_large_value = false;
         let answered = host.change(key, |holding| {
             (holding.cost, holding.proven, holding.last_progress) = (lane.cost(), true, now);
-            holding.is_suspect = false;
+            holding.suspected = None;
             // Only the host that holds a task can answer it, so no task is answered twice.
             results.outcomes.retain(|outcome| {
                 let Some(mut queued) = holding.remove(outcome.id) else { return false };
@@ -143,7 +143,7 @@ impl Scheduler {
         let Returned { lane, ids, recalled } = returned;
         let tasks = host.change(LaneKey(lane), |holding| {
             if recalled {
-                holding.is_suspect |= !ids.is_empty();
+                holding.suspected = (!ids.is_empty()).then_some(now).or(holding.suspected);
                 holding.next_recall = Some(if ids.is_empty() { now + RECALL_BACKOFF } else { now });
             }
             ids.iter().filter_map(|id| holding.remove(*id)).collect()

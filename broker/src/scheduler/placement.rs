@@ -16,7 +16,7 @@ type Claim = (ServiceId, String);
 struct Offer<'a> {
     host: &'a Host,
     is_warm: bool,
-    is_suspect: bool,
+    suspected: Option<Instant>,
     /// How many tasks could start at once, and how many may be sent.
     vacancies: usize,
     room: usize,
@@ -77,7 +77,7 @@ impl Scheduler {
             (room > 0 && !claims.iter().any(is_claimed)).then(|| Offer {
                 host,
                 is_warm: host.is_warm(key, job),
-                is_suspect: host.holding(key).is_some_and(|holding| holding.is_suspect),
+                suspected: host.suspected(key),
                 vacancies: host.vacancies(&lane.policy).min(room),
                 room,
                 count: 0,
@@ -92,7 +92,7 @@ impl Scheduler {
             && let Some(best) = offers
                 .iter_mut()
                 .filter(|offer| offer.count < offer.vacancies)
-                .max_by(|a, b| b.is_suspect.cmp(&a.is_suspect).then(merit(a).total_cmp(&merit(b))))
+                .max_by(|a, b| b.suspected.cmp(&a.suspected).then(merit(a).total_cmp(&merit(b))))
         {
             best.count += 1;
             left -= 1;

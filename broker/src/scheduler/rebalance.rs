@@ -82,7 +82,11 @@ impl Scheduler {
         if !lane.queue.is_empty() {
             0
         } else if !host.is_warm(key, job) {
-            if idle.any(|other| other.is_warm(key, job)) { holding.unsuspended() } else { 0 }
+            if idle.any(|other| other.is_warm(key, job) && other.suspected(key).is_none()) {
+                holding.unsuspended()
+            } else {
+                0
+            }
         } else if wait.max(silence) < PATIENCE || idle.next().is_none() {
             0
         } else if silence < DOUBT {

@@ -137,17 +137,27 @@ impl Station {
             let engine = Engine::nested(self).expect("this runner cannot start a client");
             Client::lazy(engine, grid_slots as usize)
         });
-        let Policy { priority, depth, at_most_once, resources, mut ancestors, mut lineage, .. } =
-            *policy.unwrap_or_default();
+        let Policy {
+            priority,
+            depth,
+            at_most_once,
+            start_at_once,
+            resources,
+            mut ancestors,
+            mut lineage,
+            ..
+        } = *policy.unwrap_or_default();
         if !resources.is_empty() {
             ancestors.push(Reservation { host: self.setup.host_id.clone(), resources });
         }
         let kind = self.current.kind.load(Relaxed);
         lineage.extend(Some(kind).filter(|kind| !lineage.contains(kind)));
         let shares_process = !at_most_once && !self.current.is_isolated.load(Relaxed);
+        // The member of a group runs again if a task that owns the group does.
+        let is_never_repeated = at_most_once && !(start_at_once && depth > 0);
         let spec = Spec {
             policy: Policy { priority, depth: depth + 1, ancestors, lineage, ..Policy::default() },
-            scope: Some(Arc::new(Scope::new(at_most_once))),
+            scope: Some(Arc::new(Scope::new(is_never_repeated))),
             nest: shares_process.then_some(&self.nest),
             ..Spec::default()
         };

@@ -3,8 +3,8 @@
 mod events;
 mod failures;
 mod functions;
-mod loops;
 mod groups;
+mod loops;
 mod maps;
 mod misuse;
 mod nested;

@@ -233,3 +233,18 @@ fn every_task_is_answered_exactly_once_whatever_the_hosts_do() {
         assert!(rig.scheduler.lanes.values().all(|lane| lane.held_bytes == 0), "seed {seed}");
     }
 }
+
+#[test]
+fn a_task_that_waited_behind_unseen_work_moves_and_is_not_sent_back() {
+    let mut rig = Rig::new();
+    let fast = rig.host("fast", 1, &[("speed", 9000.into())]);
+    let slow = rig.cold_host("slow", 1, &[]);
+    rig.open(0, "");
+    rig.submit(0, 1);
+    assert_eq!(rig.holds(fast), [0]);
+    for _ in 0..5 {
+        rig.wait(SECOND);
+        rig.obey_recalls();
+        assert_eq!(rig.holds(slow), [0]);
+    }
+}
