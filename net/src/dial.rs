@@ -79,7 +79,10 @@ impl Dialer {
 
     /// A dialer for a runner, whose host makes its connections. Its own identity proves nothing.
     pub fn through(tunnel: Tunnel) -> Result<Self, CredentialError> {
-        Ok(Self { identity: Identity::solitary()?, path: Path::Tunnel(tunnel) })
+        Ok(Self {
+            identity: Identity::keyless().map_err(|_| CredentialError::Damaged)?,
+            path: Path::Tunnel(tunnel),
+        })
     }
 
     /// Who this dialer is.

@@ -9,7 +9,7 @@ use rustls::{
     client::Resumption,
     crypto::{CryptoProvider, aws_lc_rs},
     pki_types::PrivatePkcs8KeyDer,
-    server::WebPkiClientVerifier,
+    server::{ResolvesServerCertUsingSni, WebPkiClientVerifier},
     version::TLS13,
 };
 
@@ -102,6 +102,21 @@ impl Identity {
         Self::ephemeral(&Authority::generate()?.issue("local", Role::Admin)?)
     }
 
+    /// One that proves nothing and trusts nobody. It is free, whereas a process's first key takes
+    /// 20 ms, while the crypto library gathers entropy.
+    pub(crate) fn keyless() -> Result<Self, rustls::Error> {
+        let client = ClientConfig::builder_with_provider(provider())
+            .with_protocol_versions(&[&TLS13])?
+            .with_root_certificates(RootCertStore::empty())
+            .with_no_client_auth();
+        let server = ServerConfig::builder_with_provider(provider())
+            .with_protocol_versions(&[&TLS13])?
+            .with_no_client_auth()
+            .with_cert_resolver(Arc::new(ResolvesServerCertUsingSni::new()));
+        let peer = Peer { node: NodeId::random(), user: UserId::random(), role: Role::Guest };
+        Ok(Self { grid: GridId::random(), peer, client: client.into(), server: server.into() })
+    }
+
     /// The grid that it belongs to.
     pub fn grid(&self) -> GridId {
         self.grid
@@ -113,16 +128,20 @@ impl Identity {
     }
 }
 
+/// Passed explicitly, so that a user's program may install any other provider as its default.
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(CryptoProvider {
+        cipher_suites: vec![aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256],
+        ..aws_lc_rs::default_provider()
+    })
+}
+
 fn configure(
     credential: &Credential,
     certificate: rcgen::Certificate,
     key: &NodeKey,
 ) -> Result<(ClientConfig, ServerConfig), Box<dyn std::error::Error>> {
-    // Passed explicitly, so that a user's program may install any other provider as its default.
-    let provider = Arc::new(CryptoProvider {
-        cipher_suites: vec![aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256],
-        ..aws_lc_rs::default_provider()
-    });
+    let provider = provider();
     let mut roots = RootCertStore::empty();
     roots.add(credential.grid_certificate.clone())?;
     let roots = Arc::new(roots);

@@ -35,7 +35,7 @@ pub use listen::{DEFAULT_PORT, ListenError, Listener};
 pub use locator::{BadLocator, parse_locator};
 pub use mdns::{Mdns, MdnsError, NearbyGrid, Sighting, has_subnet_without, nearby_grids};
 pub use outbox::{Outbox, Outgoing};
-pub use serve::Server;
+pub use serve::{GrpcService, Server};
 pub use token::{Token, TokenError};
 pub use tunnel::{Tunnel, TunnelMouth};
 

@@ -39,6 +39,35 @@ const PLAIN_TEXT_REPLY: &str = "HTTP/1.1 400 Bad Request\r\nContent-Type: text/p
 
 type Secured = (TlsStream<BufReader<Accepted>>, Peer);
 
+/// A `...Server` that tonic generated, with or without an interceptor.
+pub trait GrpcService:
+    tower::Service<
+        http::Request<Body>,
+        Response = http::Response<Body>,
+        Error = Infallible,
+        Future: Send,
+    > + NamedService
+    + Clone
+    + Send
+    + Sync
+    + 'static
+{
+}
+
+impl<S> GrpcService for S where
+    S: tower::Service<
+            http::Request<Body>,
+            Response = http::Response<Body>,
+            Error = Infallible,
+            Future: Send,
+        > + NamedService
+        + Clone
+        + Send
+        + Sync
+        + 'static
+{
+}
+
 /// A set of gRPC services behind one identity. Each finds its caller with [`Peer::of`].
 pub struct Server {
     acceptor: TlsAcceptor,
@@ -60,19 +89,7 @@ impl Server {
     }
 
     /// Adds a generated `...Server`.
-    pub fn with<S>(mut self, service: S) -> Self
-    where
-        S: tower::Service<
-                http::Request<Body>,
-                Response = http::Response<Body>,
-                Error = Infallible,
-                Future: Send,
-            > + NamedService
-            + Clone
-            + Send
-            + Sync
-            + 'static,
-    {
+    pub fn with<S: GrpcService>(mut self, service: S) -> Self {
         self.routes = self.routes.add_service(service);
         self.names.push(S::NAME);
         self

@@ -24,7 +24,9 @@ def build(name: str, *cargo_args: str) -> str:
 def install_jinni(folder: Path) -> None:
     binary = build("jinni", "build", "--release", "-p", "jinni-cli")
     bench = build("registry", "bench", "--no-run", "-p", "jinni-lookup", "--bench", "registry")
+    pair = build("ping_pong", "build", "--release", "-p", "jinni-testbed", "--example", "ping_pong")
     (folder / "jinni").symlink_to(binary)
+    (folder / "jinni-ping-pong").symlink_to(pair)
     (folder / "jinni-registry").symlink_to(bench)
 
 

@@ -1,4 +1,4 @@
-"""Jinni. Needs release builds of `jinni` and of the lookup's benchmark, `jinni-registry`, on PATH.
+"""Jinni. Needs release builds of `jinni`, `jinni-registry` and `jinni-ping-pong` on PATH.
 
 Client, lookup, broker and two one-slot hosts are separate processes, with TLS between them.
 """
@@ -126,6 +126,13 @@ def high_water_mib(process: psutil.Process) -> float:
     return 0
 
 
+def group() -> Iterator[Figure]:
+    start()
+    times = re.findall(r"([\d.]+) µs", subprocess.check_output(["jinni-ping-pong"], text=True))
+    for case, micros in zip(("group_round_trip", "tonic_round_trip"), times, strict=True):
+        yield case, float(micros) / 1e3, "ms"
+
+
 def registry() -> Iterator[Figure]:
     yield from figures(subprocess.check_output(["jinni-registry", "--bench"], text=True))
 
@@ -138,6 +145,7 @@ CASES: dict[str, harness.Case] = {
     "memory_1m": partial(peak_memory, 1),
     "memory_10m": partial(peak_memory, 10),
     "nested_memory": nested_memory,
+    "group": group,
     "registry": registry,
 }
 

@@ -65,6 +65,13 @@ MEASURES = (
     Measure("fib(12) as nested tasks", "fib12", ("dask",), times=100),
     Measure("fib(25), 242,785 nested tasks", "fib25", limit=3000),
     Measure("The same: memory of all processes", "fib25_memory", limit=200),
+    Measure(
+        "Round trip between group members, beside a bare tonic stream",
+        "group_round_trip",
+        ("jinni",),
+        times=0.5,
+        against="tonic_round_trip",
+    ),
     Measure("Cold start of the embedded grid to a result", "cold_start", ("hyperqueue",), times=3),
     Measure("`jinni up` to listed, on a running grid", "up_to_listed", limit=1),
     Measure("An idle `jinni up`: PSS", "idle_pss", SCHEDULERS, limit=16),
@@ -101,8 +108,8 @@ def speed_row(measure: Measure, results: list[Result]) -> list[str]:
     return [
         measure.title,
         str(ours or ""),
-        f"{best}, {best.source}" if best else "",
-        f"{ratio:,.1f}x" if ratio else "",
+        f"{best}, {best.source}" if best and not measure.against else str(best or ""),
+        f"{ratio:,.{1 if ratio >= 10 else 2}f}x" if ratio else "",
         target,
         met,
     ]
@@ -125,7 +132,7 @@ def table(header: list[str], rows: list[list[str]]) -> str:
 
 
 def render(results: list[Result]) -> str:
-    header = ["Measure", "Jinni", "Best peer", "Times as good", "Target", "Met"]
+    header = ["Measure", "Jinni", "Best peer, or baseline", "Times as good", "Target", "Met"]
     parts = [table(header, [speed_row(measure, results) for measure in MEASURES])]
     if rows := memory_rows(results):
         header = ["Peak memory of", "1 million tasks", "10 million", "Growth", "Target", "Met"]

@@ -40,3 +40,8 @@ pub use machine::Machine;
 pub use process::{Exit, Process, checked};
 pub use rustix::process::Signal;
 pub use wait::{DEADLINE, wait_for, wait_until};
+
+/// Compiles the program in the README.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;

@@ -1,11 +1,9 @@
 //! A service that is about to be published.
 
-use std::convert::Infallible;
-
 use jinni_lookup::Item;
+pub use jinni_net::GrpcService;
 use jinni_net::Server;
 use jinni_proto::{Attributes, ServiceId, Value};
-use tonic::{body::Body, server::NamedService};
 
 use super::{info::NODE, refused};
 use crate::Error;
@@ -13,35 +11,6 @@ use crate::Error;
 /// Every server answers this one by itself.
 const HEALTH: &str = "grpc.health.v1.Health";
 const REFLECTION: &str = "grpc.reflection.v1.ServerReflection";
-
-/// A `...Server` that tonic generated, with or without an interceptor.
-pub trait GrpcService:
-    tower::Service<
-        http::Request<Body>,
-        Response = http::Response<Body>,
-        Error = Infallible,
-        Future: Send,
-    > + NamedService
-    + Clone
-    + Send
-    + Sync
-    + 'static
-{
-}
-
-impl<S> GrpcService for S where
-    S: tower::Service<
-            http::Request<Body>,
-            Response = http::Response<Body>,
-            Error = Infallible,
-            Future: Send,
-        > + NamedService
-        + Clone
-        + Send
-        + Sync
-        + 'static
-{
-}
 
 /// What to [publish](crate::Lookup::publish).
 #[must_use = "an offer does nothing until it is published"]
