@@ -114,7 +114,7 @@ impl Grid {
 
     /// The lookups of this grid.
     pub fn lookup(&self) -> Lookup {
-        Lookup { engine: self.engine().clone() }
+        Lookup { engine: self.engine().clone(), spec: self.spec().inherited() }
     }
 
     pub(crate) fn new(client: &Arc<Client>, spec: Spec) -> Self {

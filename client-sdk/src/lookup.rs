@@ -12,6 +12,8 @@ use crate::{
 #[derive(Clone)]
 pub struct Lookup {
     pub(crate) engine: Arc<Engine>,
+    /// How tasks sent to its hosts are run.
+    pub(crate) spec: Spec,
 }
 
 impl Lookup {
@@ -22,7 +24,7 @@ impl Lookup {
 
     /// [`Lookup::connect`], with options.
     pub async fn open(options: GridOptions) -> Result<Self, Error> {
-        Ok(Self { engine: Engine::start(options).await? })
+        Ok(Self { engine: Engine::start(options).await?, spec: Spec::default() })
     }
 
     /// [`Lookup::connect`], for programs with no async code.
@@ -34,7 +36,7 @@ impl Lookup {
     pub async fn hosts(&self, filter: &str) -> Result<Vec<Host>, Error> {
         let route = self.engine.route.clone();
         let listed = self.engine.run(async move { route.listed_hosts().await }).await?;
-        Grid::new(&Client::lazy(self.engine.clone(), 0), Spec::default())
+        Grid::new(&Client::lazy(self.engine.clone(), 0), self.spec.clone())
             .on(filter)?
             .proxies(listed)
     }

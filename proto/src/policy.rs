@@ -39,6 +39,17 @@ impl Policy {
         self.cores.max(1) as usize
     }
 
+    /// Whether its tasks yield a resource to a task ahead of them that is waiting for it. Those
+    /// whose ancestors hold some must not, since that is freed only once they have run.
+    pub fn yields(&self, resource: &str) -> bool {
+        self.resources.contains_key(resource) && !self.is_held_above(resource)
+    }
+
+    /// Whether an ancestor of its tasks holds some of a resource.
+    pub fn is_held_above(&self, resource: &str) -> bool {
+        self.ancestors.iter().any(|ancestor| ancestor.resources.contains_key(resource))
+    }
+
     /// How long a task may run.
     pub fn timeout(&self) -> Option<Duration> {
         (self.timeout_nanos > 0).then(|| Duration::from_nanos(self.timeout_nanos))

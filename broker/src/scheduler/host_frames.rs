@@ -9,8 +9,8 @@ use jinni_lookup::Item;
 use jinni_proto::{
     ServiceId, Weigh,
     v1::{
-        BlobWanted, Output, Results, Returned, Suspension, failure::Cause, from_broker,
-        from_host::Frame,
+        BlobWanted, Output, Receipt, Results, Returned, Suspension, failure::Cause, from_broker,
+        from_host::Frame, to_host,
     },
 };
 
@@ -105,14 +105,17 @@ impl Scheduler {
             return;
         };
         lane.pace.observe(&results);
-        let mut reruns = Vec::new();
+        let (mut reruns, mut unwanted) = (Vec::new(), Vec::new());
         let mut has_large_value = false;
         let answered = host.change(key, |holding| {
             (holding.cost, holding.proven, holding.last_progress) = (lane.cost(), true, now);
             holding.suspected = None;
             // Only the host that holds a task can answer it, so no task is answered twice.
             results.outcomes.retain(|outcome| {
-                let Some(mut queued) = holding.remove(outcome.id) else { return false };
+                let Some(mut queued) = holding.remove(outcome.id) else {
+                    unwanted.extend(outcome.large_value.as_ref().map(|_| outcome.id));
+                    return false;
+                };
                 if outcome.failure.as_ref().is_some_and(|it| it.cause() == Cause::Killed) {
                     queued.kills += 1;
                     if queued.kills < MAX_KILLS && !lane.policy.at_most_once {
@@ -126,9 +129,15 @@ impl Scheduler {
             });
             !results.outcomes.is_empty()
         });
+        // The client sends no receipt for what it never sees, such as results that crossed a cancel.
+        let credit = if answered == Some(false) { results.credit } else { 0 };
+        if credit > 0 || !unwanted.is_empty() {
+            let receipt = Receipt { lane: key.0, host: id.to_wire(), credit, fetched: unwanted };
+            self.actions.push(Action::ToHost(id, to_host::Frame::Receipt(receipt)));
+        }
         if answered == Some(true) {
             results.lane = lane.number;
-            results.host = (has_large_value || results.cost() > 0 || lane.policy.listened)
+            results.host = (has_large_value || results.credit > 0 || lane.policy.listened)
                 .then(|| Box::new(host.reference()));
             self.actions.push(Action::ToClient(lane.job, from_broker::Frame::Results(results)));
         }

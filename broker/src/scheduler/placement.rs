@@ -72,8 +72,7 @@ impl Scheduler {
         let offer = |id: &ServiceId| {
             let host = &self.hosts[id];
             let room = room(host, key, lane);
-            let is_claimed =
-                |(on, name): &Claim| on == id && lane.policy.resources.contains_key(name);
+            let is_claimed = |(on, name): &Claim| on == id && lane.policy.yields(name);
             (room > 0 && !claims.iter().any(is_claimed)).then(|| Offer {
                 host,
                 is_warm: host.is_warm(key, job),

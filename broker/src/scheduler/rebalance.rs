@@ -21,6 +21,8 @@ const SLOW_REVIEW: Duration = Duration::from_millis(100);
 /// Long enough for a grid that is just starting to find its hosts.
 const STALL_NOTICE: Duration = Duration::from_secs(1);
 const MAX_HOSTS_EXPLAINED: usize = 50;
+const CONTENDED: &str = "parents that wait for their children hold the resources that those children \
+    need; if they all do, this never ends, so reserve for the children alone";
 
 impl Scheduler {
     /// How soon [`Self::review`] could have something to do.
@@ -99,24 +101,43 @@ impl Scheduler {
     fn explain_stalls(&mut self, now: Instant) {
         let hosts = Some(self.hosts.len() + self.unreachable.len());
         for key in self.turns.iter() {
+            let contended = self.is_contended(&self.lanes[&key]);
             let Some(lane) = self.lanes.get_mut(&key) else { continue };
-            if !lane.eligible.is_empty() {
+            if !lane.eligible.is_empty() && !contended {
                 lane.stall = None;
                 continue;
             }
             let stall = lane.stall.get_or_insert(Stall { since: now, explained_for: None });
-            if now - stall.since >= STALL_NOTICE
-                && std::mem::replace(&mut stall.explained_for, hosts) != hosts
+            if now - stall.since < STALL_NOTICE
+                || std::mem::replace(&mut stall.explained_for, hosts) == hosts
             {
-                let lane = &self.lanes[&key];
-                let mut objections =
-                    self.hosts.values().map(|it| it.objection(lane, &self.jobs[&lane.job]));
-                let deadlocked = objections.any(|it| matches!(it, Some(Objection::Ancestors(_))));
-                let stalled =
-                    Stalled { lane: lane.number, reason: self.stall_reason(lane), deadlocked };
-                self.actions.push(Action::ToClient(lane.job, from_broker::Frame::Stalled(stalled)));
+                continue;
             }
+            let lane = &self.lanes[&key];
+            let mut objections =
+                self.hosts.values().map(|it| it.objection(lane, &self.jobs[&lane.job]));
+            let deadlocked =
+                !contended && objections.any(|it| matches!(it, Some(Objection::Ancestors(_))));
+            let reason = if contended { CONTENDED.into() } else { self.stall_reason(lane) };
+            let stalled = Stalled { lane: lane.number, reason, deadlocked, contended };
+            self.actions.push(Action::ToClient(lane.job, from_broker::Frame::Stalled(stalled)));
         }
+    }
+
+    /// Whether children need a resource that, on every host, only waiting parents hold. That ends
+    /// if some parent can finish without it, which the broker cannot know.
+    fn is_contended(&self, Lane { policy, eligible, .. }: &Lane) -> bool {
+        let is_tied_up = |id| {
+            let host: &Host = &self.hosts[id];
+            policy.resources.iter().any(|(name, needed)| {
+                let mut holders =
+                    host.holdings().filter(|(_, it)| it.policy.resources.contains_key(name));
+                policy.is_held_above(name)
+                    && host.unreserved(name) < *needed
+                    && holders.all(|(_, holding)| holding.unsuspended() == 0)
+            })
+        };
+        !eligible.is_empty() && eligible.iter().all(is_tied_up)
     }
 
     fn stall_reason(&self, lane: &Lane) -> String {

@@ -13,7 +13,10 @@ use futures::channel::oneshot;
 use jinni_proto::ServiceId;
 use parking_lot::Mutex;
 use tempfile::TempDir;
-use tokio::runtime::{Builder, Handle};
+use tokio::{
+    runtime::{Builder, Handle},
+    sync::Semaphore,
+};
 use tokio_util::task::TaskTracker;
 
 use super::{Client, route::Route};
@@ -21,6 +24,9 @@ use crate::{Error, GridOptions, runner::Station};
 
 /// A write to a full pipe, or a name lookup, must not hold up the program's end.
 const SHUTDOWN_PATIENCE: Duration = Duration::from_millis(100);
+
+/// Half of the threads that Tokio allows for blocking work.
+const LISTENER_THREADS: usize = 256;
 
 thread_local! {
     static IS_OURS: Cell<bool> = const { Cell::new(false) };
@@ -40,6 +46,19 @@ pub(crate) struct Engine {
 pub(crate) struct Spawner {
     pub runtime: Handle,
     pub tracker: TaskTracker,
+    listener_threads: Arc<Semaphore>,
+}
+
+impl Spawner {
+    /// Calls a user's listener, on a thread that printing and transfers will not need.
+    pub fn listen(&self, work: impl FnOnce() + Send + 'static) {
+        let threads = self.listener_threads.clone();
+        let run = async move {
+            let _thread = threads.acquire().await;
+            tokio::task::spawn_blocking(work).await
+        };
+        self.tracker.spawn_on(run, &self.runtime);
+    }
 }
 
 /// A thread that runs async work until this is dropped.
@@ -93,7 +112,11 @@ impl Reactor {
             .on_thread_start(|| IS_OURS.set(true))
             .build()
             .map_err(Error::setup)?;
-        let spawner = Spawner { runtime: runtime.handle().clone(), tracker: TaskTracker::new() };
+        let spawner = Spawner {
+            runtime: runtime.handle().clone(),
+            tracker: TaskTracker::new(),
+            listener_threads: Arc::new(Semaphore::new(LISTENER_THREADS)),
+        };
         let (tracker, (stop, stopped)) = (spawner.tracker.clone(), oneshot::channel::<()>());
         let thread = thread::Builder::new().name("jinni-client".into()).spawn(move || {
             IS_OURS.set(true);

@@ -199,8 +199,7 @@ impl Job {
     }
 
     async fn on_results(&mut self, results: Results, session: &mut Session) {
-        let credit = results.cost() as u64;
-        let Results { lane, outcomes, host, .. } = results;
+        let Results { lane, outcomes, host, credit, .. } = results;
         self.printer.finish(lane, &outcomes).await;
         let Some(flow) = self.touch(lane) else { return };
         let Some(host) = host else { return outcomes.into_iter().for_each(|it| flow.answer(it)) };
@@ -247,15 +246,12 @@ impl Job {
         }
     }
 
-    fn on_stalled(
-        &mut self,
-        Stalled { lane, reason, deadlocked }: &Stalled,
-        session: &mut Session,
-    ) {
+    fn on_stalled(&mut self, stalled: &Stalled, session: &mut Session) {
+        let Stalled { lane, reason, deadlocked, contended } = stalled;
         let hopeless = match (deadlocked, self.host, self.route.is_embedded) {
             (true, ..) => "they wait for it, so it could never start",
-            (_, Some(_), _) => "the task was sent straight to this one host",
-            (.., true) => "this is an embedded grid, so no other host will come",
+            (_, Some(_), _) if !contended => "the task was sent straight to this one host",
+            (.., true) if !contended => "this is an embedded grid, so no other host will come",
             _ => return notice(&format!("waiting: {reason}")),
         };
         self.fail_lane(*lane, &Error::NoHost(format!("{}\n{hopeless}", inert(reason))), session);

@@ -78,7 +78,7 @@ impl Observer {
         reader.into_iter().for_each(Waker::wake);
         if let Some((listener, spawner)) = self.listener.as_ref().filter(|_| !was_being_read) {
             let (inbox, listener) = (self.inbox.clone(), listener.clone());
-            spawner.tracker.spawn_blocking_on(move || inbox.read_to(&listener), &spawner.runtime);
+            spawner.listen(move || inbox.read_to(&listener));
         }
     }
 }

@@ -43,6 +43,14 @@ impl Spec {
         SpecKey(self.filter.clone(), policy, self.retries, flags, identities.collect())
     }
 
+    /// What every task submitted from here has, whatever its options: its place under its parent.
+    pub fn inherited(&self) -> Self {
+        let Policy { priority, depth, ancestors, lineage, .. } = self.policy.clone();
+        let priority = if self.scope.is_some() { priority } else { 0 };
+        let policy = Policy { priority, depth, ancestors, lineage, ..Policy::default() };
+        Self { policy, scope: self.scope.clone(), ..Self::default() }
+    }
+
     /// A predicate that panics rejects the host.
     pub fn accepts(&self, host: &HostInfo) -> bool {
         let accepts = |test: &Predicate| catch_unwind(AssertUnwindSafe(|| test(host)));
@@ -63,16 +71,18 @@ pub(crate) struct Scope {
     /// The lanes that have left the process; `None` once the task has ended.
     lanes: Mutex<Option<Vec<Enlisted>>>,
     has_remote_children: AtomicBool,
+    nest: &'static Nest,
 }
 
 type Enlisted = (Arc<Desk>, u64, Weak<Mailbox>);
 
 impl Scope {
-    pub fn new(runs_at_most_once: bool) -> Self {
+    pub fn new(runs_at_most_once: bool, nest: &'static Nest) -> Self {
         Self {
             runs_at_most_once,
             lanes: Mutex::new(Some(Vec::new())),
             has_remote_children: false.into(),
+            nest,
         }
     }
 
@@ -83,6 +93,8 @@ impl Scope {
     /// Notes a lane that is about to send its first task. False if the task has ended.
     pub(super) fn enlist(&self, lane: Enlisted) -> bool {
         self.has_remote_children.store(true, Ordering::Relaxed);
+        // If another thread is submitting, the task may be waiting already, and can now lend its slot.
+        self.nest.wake(None);
         let mut lanes = self.lanes.lock();
         let Some(lanes) = &mut *lanes else { return false };
         if lanes.len() == lanes.capacity() {

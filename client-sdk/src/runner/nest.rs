@@ -95,7 +95,7 @@ impl Nest {
         state.levels[..state.height].iter().any(|level| !level.is_empty())
     }
 
-    pub(super) fn wake(&self, place: Option<usize>) {
+    pub fn wake(&self, place: Option<usize>) {
         if let Some(place) = place {
             self.state.lock().woken.push(place);
         }

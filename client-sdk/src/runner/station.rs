@@ -157,7 +157,7 @@ impl Station {
         let is_never_repeated = at_most_once && !(start_at_once && depth > 0);
         let spec = Spec {
             policy: Policy { priority, depth: depth + 1, ancestors, lineage, ..Policy::default() },
-            scope: Some(Arc::new(Scope::new(is_never_repeated))),
+            scope: Some(Arc::new(Scope::new(is_never_repeated, &self.nest))),
             nest: shares_process.then_some(&self.nest),
             ..Spec::default()
         };

@@ -148,3 +148,15 @@ fn a_listener_hears_of_cancellation_before_the_grid_is_gone() {
     }));
     assert_eq!(story(heard.try_iter()).last().unwrap(), "cancelled");
 }
+
+#[test]
+fn hundreds_of_stuck_listeners_hold_up_no_other_task() {
+    let grid = grid();
+    let gate = std::sync::Arc::new(std::sync::RwLock::new(()));
+    let _closed = gate.write().unwrap();
+    for gate in std::iter::repeat_n(gate.clone(), 600) {
+        grid.submit_with(Square(1), move |_| drop(gate.read())).wait().unwrap();
+    }
+    // Printing needs a thread too.
+    assert!(grid.submit(Act::PrintError("\n".into())).wait().is_ok());
+}

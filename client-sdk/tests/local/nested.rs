@@ -116,6 +116,10 @@ enum Master {
     Demand(f64, bool),
     Double(Bytes),
     Direct,
+    /// Calls a host that it finds through the lookup, at most once if told to.
+    LookUp(bool),
+    /// Submits from another thread, once it is itself waiting.
+    Delegate,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -145,6 +149,19 @@ impl Task for Master {
             Self::Demand(gib, false) => grid.memory_gib(gib).submit(Square(2)).await?,
             Self::Demand(_, true) => grid.at_most_once().submit(Square(2)).await?,
             Self::Double(data) => grid.submit(Double(data)).await?.len() as u64,
+            Self::LookUp(once) => {
+                let host = grid.lookup().hosts("").await?.remove(0);
+                if once { host.at_most_once() } else { Grid::clone(&host) }
+                    .submit(Square(5))
+                    .await?
+            }
+            Self::Delegate => {
+                let later = async move {
+                    tokio::time::sleep(Duration::from_millis(20)).await;
+                    grid.submit(Square(5)).await
+                };
+                tokio::spawn(later).await??
+            }
             Self::Direct => grid.hosts().await?[0].submit(Square(5)).await?,
         })
     }
@@ -198,4 +215,15 @@ fn a_descendants_output_reaches_the_client() {
     let printed =
         |event: Event| matches!(event.kind, EventKind::Stdout(data) if data == "from below\n");
     assert!(events.blocking().any(printed));
+}
+
+#[test]
+fn a_parent_lends_its_slots_however_it_submits() {
+    let grid = grid();
+    let wide = grid.cores(grid.slots() as u32).timeout(Duration::from_secs(60));
+    for master in [Master::Direct, Master::LookUp(false), Master::Delegate] {
+        assert_eq!(wide.submit(master).wait().unwrap(), 25);
+    }
+    let error = grid.submit(Master::LookUp(true)).wait().unwrap_err().to_string();
+    assert!(error.ends_with(&Error::RepeatableParent.to_string()), "{error}");
 }

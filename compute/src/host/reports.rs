@@ -98,7 +98,10 @@ impl Host {
         results.outcomes =
             results.outcomes.into_iter().map(|it| it.on(&self.options.name)).collect();
         let cost = results.cost();
-        self.send(key.session, Frame::Results(Results { lane: key.number, ..results }));
+        self.send(
+            key.session,
+            Frame::Results(Results { lane: key.number, credit: cost as u64, ..results }),
+        );
         self.change_credit(key, -(cost as isize));
     }
 

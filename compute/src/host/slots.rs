@@ -50,7 +50,7 @@ impl Host {
         let mut claimed: Vec<&String> = Vec::new();
         for (place, key) in self.turns.iter().enumerate() {
             let policy = &self.lanes[&key].policy;
-            if self.is_crowded(policy) || policy.resources.keys().any(|it| claimed.contains(&it)) {
+            if self.is_crowded(policy) || claimed.iter().any(|it| policy.yields(it)) {
                 continue;
             }
             let earlier = claimed.len();

@@ -37,6 +37,7 @@ struct Rig {
     answers: Vec<Outcome>,
     notices: Vec<String>,
     grants: Vec<u32>,
+    receipts: Vec<(u64, Vec<u64>)>,
 }
 
 fn program() -> BlobId {
@@ -49,7 +50,7 @@ impl Rig {
         let mut scheduler = Scheduler::default();
         let build = Build { target: jinni_proto::target(), executable: Some(program().to_wire()) };
         scheduler.on_job_started(job, user, Program { builds: vec![build], ..<_>::default() });
-        let (held, recalls, answers, notices, grants) = Default::default();
+        let (held, recalls, answers, notices, grants, receipts) = Default::default();
         Self {
             scheduler,
             now: Instant::now(),
@@ -61,6 +62,7 @@ impl Rig {
             answers,
             notices,
             grants,
+            receipts,
         }
     }
 
@@ -137,7 +139,7 @@ impl Rig {
             None => Outcome { id, ..Outcome::default() },
         };
         let busy_nanos = took.as_nanos() as u64;
-        let results = Results { lane, outcomes: vec![outcome], busy_nanos, host: None };
+        let results = Results { lane, outcomes: vec![outcome], busy_nanos, ..Results::default() };
         self.host_says(host, from_host::Frame::Results(results));
     }
 
@@ -176,6 +178,7 @@ impl Rig {
                     (held, to_host::Frame::Cancel(it)) => {
                         held.retain(|(_, id)| !it.ids.contains(id))
                     }
+                    (_, to_host::Frame::Receipt(it)) => self.receipts.push((it.credit, it.fetched)),
                     (_, to_host::Frame::Recall(it)) => {
                         self.recalls.push((host, it.lane, it.count as usize));
                     }

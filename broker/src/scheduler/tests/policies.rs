@@ -1,6 +1,9 @@
 //! Tasks with options, and tasks that wait for others.
 
-use jinni_proto::{amount, v1::Cancel};
+use jinni_proto::{
+    amount,
+    v1::{Cancel, Reservation},
+};
 
 use super::*;
 
@@ -114,4 +117,53 @@ fn an_offer_is_taken_up_only_when_a_slot_is_idle() {
     rig.host("idle", 3, &[]);
     rig.wait(SECOND);
     assert_eq!(rig.grants, [3]);
+}
+
+#[test]
+fn a_result_that_crossed_its_cancellation_returns_its_credit_and_is_forgotten() {
+    let mut rig = Rig::new();
+    let host = rig.host("host", 1, &[]);
+    rig.open(0, "");
+    rig.submit(0, 1);
+    let (lane, id) = rig.held[&host][0];
+    rig.client_says(to_broker::Frame::Cancel(Cancel { lane: 0, ids: vec![id] })).unwrap();
+    let outcomes =
+        vec![Outcome { id, large_value: Some(program().to_wire().into()), ..<_>::default() }];
+    rig.host_says(
+        host,
+        from_host::Frame::Results(Results { lane, outcomes, credit: 500, ..<_>::default() }),
+    );
+    assert_eq!((rig.answers, rig.receipts), (vec![], vec![(500, vec![id])]));
+}
+
+/// Two parents wait on a host with a GPU each, and lane 1 is open for their children.
+fn waiting_parents(gpus_in_all: i32) -> (Rig, ServiceId) {
+    let mut rig = Rig::new();
+    let host = rig.host("host", 4, &[("gpus", gpus_in_all.into())]);
+    rig.open_with(0, gpus(1.0));
+    rig.submit(0, 2);
+    for _ in 0..2 {
+        rig.suspend(host);
+        rig.held.get_mut(&host).unwrap().rotate_left(1);
+    }
+    let ancestors = vec![Reservation { host: host.to_wire(), resources: gpus(1.0).resources }];
+    rig.open_with(1, Policy { depth: 1, ancestors, ..gpus(1.0) });
+    (rig, host)
+}
+
+#[test]
+fn a_child_does_not_yield_to_a_task_that_waits_for_its_parents_resource() {
+    let (mut rig, host) = waiting_parents(3);
+    rig.open_with(2, Policy { priority: 1, ..gpus(3.0) });
+    rig.submit(2, 1);
+    rig.submit(1, 1);
+    assert_eq!(rig.holds(host), [0, 1, 3]);
+}
+
+#[test]
+fn children_that_waiting_parents_crowd_out_say_so() {
+    let (mut rig, _) = waiting_parents(2);
+    rig.submit(1, 1);
+    rig.wait(5 * SECOND);
+    assert!(matches!(&rig.notices[..], [notice] if notice.starts_with("parents that wait")));
 }
