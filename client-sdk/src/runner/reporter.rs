@@ -30,6 +30,9 @@ struct State {
     unannounced: Option<u64>,
     /// A task that the host believes to be waiting for others.
     suspended: Option<u64>,
+    /// Whether it really is. This is under the same lock, or a tick could tell the host that a task
+    /// has woken just after it has gone back to waiting, and its slot would be lost for good.
+    is_waiting: bool,
     progress_sent: u32,
     latest_progress: Option<Output>,
 }
@@ -47,6 +50,7 @@ impl Reporter {
             busy,
             unannounced,
             suspended,
+            is_waiting: false,
             progress_sent,
             latest_progress,
         };
@@ -93,15 +97,20 @@ impl Reporter {
 
     pub fn suspend(&self, task: u64) {
         let mut state = self.0.lock();
+        state.is_waiting = true;
         if state.suspended.replace(task).is_none() {
             state.send_outcomes();
             state.write(Frame::Suspension(Suspension { lane: 0, task, suspended: true }));
         }
     }
 
+    pub fn wake(&self) {
+        self.0.lock().is_waiting = false;
+    }
+
     /// A task that wakes only to take results and submit more is seldom caught at it, and so does
     /// not take its slot back.
-    pub fn tick(&self, is_waiting: bool) {
+    pub fn tick(&self) {
         let mut state = self.0.lock();
         state.send_outcomes();
         if let Some(task) = state.unannounced.take() {
@@ -113,7 +122,9 @@ impl Reporter {
         }
         state.progress_sent = 0;
         state.send_progress();
-        if let Some(task) = state.suspended.take_if(|_| !is_waiting) {
+        if !state.is_waiting
+            && let Some(task) = state.suspended.take()
+        {
             state.write(Frame::Suspension(Suspension { lane: 0, task, suspended: false }));
         }
     }

@@ -46,7 +46,6 @@ pub(crate) struct Station {
     /// The pipes to the host, whatever a task does with its standard descriptors.
     pipes: [OwnedFd; 2],
     is_working: AtomicBool,
-    is_waiting: AtomicBool,
     ticker: OnceLock<Thread>,
 }
 
@@ -80,7 +79,6 @@ impl Station {
                 io::stderr().as_fd().try_clone_to_owned()?,
             ],
             is_working: false.into(),
-            is_waiting: false.into(),
             ticker: OnceLock::new(),
         }));
         let ticker = thread::Builder::new().name("jinni-ticker".into()).spawn(|| station.tick())?;
@@ -114,12 +112,11 @@ impl Station {
     /// Parks the task thread. If other processes may be working for its task, the slot is free.
     pub(super) fn wait(&self) {
         let is_remote = |grid: &Grid| grid.spec().scope.iter().any(|it| it.has_remote_children());
-        self.is_waiting.store(true, Relaxed);
         if self.children.lock().as_ref().is_some_and(is_remote) {
             self.reporter.suspend(self.current.id.load(Relaxed));
         }
         thread::park();
-        self.is_waiting.store(false, Relaxed);
+        self.reporter.wake();
     }
 
     pub fn grid(&'static self) -> Grid {
@@ -182,7 +179,7 @@ impl Station {
         loop {
             let client = self.client.get();
             thread::sleep(if client.is_some() { SHORT_TICK } else { TICK });
-            self.reporter.tick(self.is_waiting.load(Relaxed));
+            self.reporter.tick();
             let has_spare = self.nest.has_spare();
             if let Some(client) = client.filter(|_| had_spare && has_spare) {
                 client.offer(&self.nest);

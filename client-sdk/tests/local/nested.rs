@@ -168,8 +168,17 @@ impl Task for Master {
 }
 
 #[test]
-fn many_masters_each_get_their_workers_results() {
-    let sums = grid().map((0..100).map(|_| Master::Sum(100))).blocking();
+fn many_masters_on_one_core_each_get_their_workers_results() {
+    // The grid's threads and runners inherit this. It gets one slot, and they preempt each other.
+    let on_one_core = || {
+        let mut one = rustix::thread::CpuSet::new();
+        one.set(rustix::thread::sched_getcpu());
+        rustix::thread::sched_setaffinity(None, &one).unwrap();
+        grid()
+    };
+    let grid = std::thread::spawn(on_one_core).join().unwrap();
+    assert_eq!(grid.slots(), 1);
+    let sums = grid.map((0..100).map(|_| Master::Sum(100))).blocking();
     assert_eq!(sums.filter(|sum| *sum.as_ref().unwrap() == 328_350).count(), 100);
 }
 
