@@ -110,7 +110,9 @@ impl Reporter {
 
     /// A task that wakes only to take results and submit more is seldom caught at it, and so does
     /// not take its slot back.
-    pub fn tick(&self) {
+    ///
+    /// Returns whether the task is waiting for others.
+    pub fn tick(&self) -> bool {
         let mut state = self.0.lock();
         state.send_outcomes();
         if let Some(task) = state.unannounced.take() {
@@ -127,6 +129,7 @@ impl Reporter {
         {
             state.write(Frame::Suspension(Suspension { lane: 0, task, suspended: false }));
         }
+        state.is_waiting
     }
 }
 

@@ -27,6 +27,8 @@ use crate::{
 const TICK: Duration = Duration::from_millis(10);
 /// In a runner whose tasks have children. Those that wait for one whole tick are offered to others.
 const SHORT_TICK: Duration = Duration::from_millis(2);
+/// While its task waits for children, only other threads can have anything to report.
+const WAITING_TICK: Duration = Duration::from_millis(100);
 const OUTPUT_POLL: Duration = Duration::from_micros(20);
 
 /// There is one in a runner, for as long as it lives.
@@ -117,6 +119,7 @@ impl Station {
         }
         thread::park();
         self.reporter.wake();
+        self.ticker.get().inspect(|ticker| ticker.unpark());
     }
 
     pub fn grid(&'static self) -> Grid {
@@ -179,7 +182,7 @@ impl Station {
         loop {
             let client = self.client.get();
             thread::sleep(if client.is_some() { SHORT_TICK } else { TICK });
-            self.reporter.tick();
+            let is_waiting = self.reporter.tick();
             let has_spare = self.nest.has_spare();
             if let Some(client) = client.filter(|_| had_spare && has_spare) {
                 client.offer(&self.nest);
@@ -188,6 +191,8 @@ impl Station {
             let _ = io::stdout().flush();
             if !self.is_working.load(Relaxed) {
                 thread::park();
+            } else if is_waiting {
+                thread::park_timeout(WAITING_TICK);
             }
         }
     }
