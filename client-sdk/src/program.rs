@@ -5,6 +5,7 @@ use std::{
     sync::{LazyLock, OnceLock},
 };
 
+use jinni_compute::wire::OWN_EXECUTABLE;
 use jinni_proto::{
     BlobId,
     v1::{Build, Chunk},
@@ -17,9 +18,6 @@ use object::{
 };
 
 use crate::{Bytes, Error, runner};
-
-/// The file that is running, even if a rebuild has replaced it since.
-const OWN_EXECUTABLE: &str = "/proc/self/exe";
 
 /// What hosts are sent.
 pub(crate) struct Executable {

@@ -9,13 +9,11 @@ use jinni_proto::{
 use jinni_store::{Kind, Pin, Store};
 use rustc_hash::FxHashMap;
 
-use crate::ComputeOptions;
+use crate::{ComputeOptions, wire::OWN_EXECUTABLE};
 
 /// A runner is sent this much work at once. Less would starve it; more could wait behind a slow task.
 pub(crate) const FEED: Duration = Duration::from_millis(8);
 const MAX_FEED_TASKS: u32 = 4096;
-/// The running executable, even if its file has been replaced or deleted since.
-const OWN_EXECUTABLE: &str = "/proc/self/exe";
 
 /// A task, and the claim on its body if that is a blob.
 pub(crate) struct Held {

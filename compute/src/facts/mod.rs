@@ -37,8 +37,8 @@ pub fn detect() -> Attributes {
         ("cpu", cpu::model().and_then(|model| printable(&model))),
         ("cpu_features", Some(cpu::features().into())),
         (names::SPEED, Some(speed::measure().into())),
-        ("memory_gib", memory::Memory::new().map(|memory| gib(memory.total()).into())),
-        ("gpus", Some((gpus.len() as i64).into())),
+        (names::MEMORY, memory::Memory::new().map(|memory| gib(memory.total()).into())),
+        (names::GPUS, Some((gpus.len() as i64).into())),
         ("gpu", largest.and_then(|gpu| printable(&gpu.model))),
         ("gpu_memory_gib", largest.and_then(|gpu| gpu.memory).map(|bytes| gib(bytes).into())),
     ])
