@@ -44,6 +44,7 @@ mod lookup;
 mod map;
 mod options;
 mod parallel;
+pub mod placement;
 mod program;
 mod progress;
 mod registry;

@@ -10,6 +10,7 @@ mod misuse;
 mod nested;
 mod options;
 mod output;
+mod placement;
 mod runners;
 mod services;
 mod tasks;

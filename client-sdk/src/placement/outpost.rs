@@ -1,0 +1,71 @@
+//! The lane that carries a placement's tasks to one host, and what comes back on it.
+
+use std::{
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use futures::StreamExt;
+use jinni_proto::ServiceId;
+
+use crate::{
+    EventKind, Events, Grid, Submit,
+    client::{Answer, Encoder, Lane, Observer},
+};
+
+/// Dropping it cancels its tasks.
+pub(super) struct Outpost {
+    /// `None` if the broker chooses the host.
+    pub host: Option<ServiceId>,
+    /// Whether it gets no more tasks.
+    pub is_retired: bool,
+    lane: Arc<Lane>,
+    observer: Option<Arc<Observer>>,
+    events: Option<Events>,
+    encoder: Encoder,
+}
+
+impl Outpost {
+    pub fn new(view: &Grid, host: Option<ServiceId>) -> Self {
+        // Starts are worth hearing of only where there are hosts to choose among.
+        let (view, events) = match host.map(|_| view.with_events()) {
+            Some((view, events)) => (view, Some(events)),
+            None => (view.clone(), None),
+        };
+        let (lane, observer) = (view.lane.sibling(), view.observer);
+        Self { host, is_retired: false, lane, observer, events, encoder: Encoder::default() }
+    }
+
+    /// Returns the task's size.
+    pub fn send(&mut self, index: usize, task: impl Submit) -> usize {
+        let submission = self.encoder.encode(index as u64, self.observer.clone(), task);
+        let bytes = submission.body.len();
+        self.lane.push(submission, true);
+        bytes
+    }
+
+    pub fn cancel(&self, index: usize) {
+        self.lane.cancel(index as u64);
+    }
+
+    /// The next task that has started.
+    pub fn poll_start(&mut self, cx: &mut Context<'_>) -> Option<usize> {
+        while let Poll::Ready(Some(event)) = self.events.as_mut()?.poll_next_unpin(cx) {
+            if let EventKind::Started { .. } = event.kind {
+                return Some(event.task.index() as usize);
+            }
+        }
+        None
+    }
+
+    /// Fills an empty vector with the answers that have come.
+    pub fn poll_answers(&self, answers: &mut Vec<Answer>, cx: &Context<'_>) {
+        self.lane.exchange(answers, cx.waker());
+    }
+}
+
+impl Drop for Outpost {
+    fn drop(&mut self) {
+        self.lane.abandon();
+    }
+}

@@ -1,0 +1,131 @@
+//! The policy that decides task by task, from a forecast for every host.
+
+use super::{
+    LEAD, Scheduler,
+    outlook::Outlook,
+    worker::{Attempt, Stages},
+};
+
+/// Each host is kept this many seconds of work ahead, to cover round trips and a busy client.
+const HORIZON: f64 = 0.020;
+const MAX_TASKS_PER_SLOT: usize = 4096;
+/// Until something has run, a task is taken to compute for this many times its transfer, at best.
+const FIRST_GUESS: f64 = 4.0;
+/// A second host must promise a result sooner by this part of its own time for the task.
+const WORTHWHILE: f64 = 0.1;
+/// While a host idles, the others are looked at this often in the time of its one task.
+const REVIEWS: f64 = 16.0;
+
+impl Scheduler {
+    pub(super) fn plan_adaptively(&mut self, now: f64) {
+        let work = self.demand.work.get().unwrap_or_else(|| self.guess_work(now));
+        let mut outlooks: Vec<_> =
+            (0..self.workers.len()).map(|host| self.outlook(host, work, now)).collect();
+        // Round by round, so that every host has something to do before any has a second task.
+        let mut takers = self.order.clone();
+        while !takers.is_empty() {
+            takers.retain(|host| self.offer(*host, &mut outlooks, work, now));
+        }
+    }
+
+    /// Gives a host a task if it has room and that would help. Returns whether it did.
+    fn offer(&mut self, host: usize, outlooks: &mut [Outlook], work: f64, now: f64) -> bool {
+        if !self.has_room(host, &outlooks[host], now) {
+            return false;
+        }
+        if self.is_needed(host, outlooks, now) {
+            self.send_next(host, now);
+        } else if let Some((from, place)) = self.laggard(host, outlooks, now) {
+            self.take_over(from, place, host, now);
+            outlooks[from] = self.outlook(from, work, now);
+        } else {
+            if self.unfinished > 0 && self.workers.len() > 1 {
+                let stages = outlooks[host].stages;
+                self.wake_at(now + (stages.interval(1) / REVIEWS).max(HORIZON / 4.0));
+            }
+            return false;
+        }
+        outlooks[host].extend(now);
+        true
+    }
+
+    fn outlook(&self, host: usize, work: f64, now: f64) -> Outlook {
+        let worker = &self.workers[host];
+        let promised = worker.stages(&self.demand, work);
+        let compute = worker.pace.unwrap_or(promised.compute);
+        Outlook::new(worker, Stages { compute, ..promised }, now)
+    }
+
+    /// Before any result, a task's work is at least twice what the furthest has had.
+    fn guess_work(&self, now: f64) -> f64 {
+        let (mut quickest, mut fastest, mut seen) = (f64::MAX, 0.0_f64, 0.0_f64);
+        for worker in &self.workers {
+            let speed = worker.profile.slot_speed();
+            let upload = worker.stages(&self.demand, 0.0).upload;
+            quickest = quickest.min(upload);
+            fastest = fastest.max(speed);
+            let started = worker.attempts.front().and_then(|attempt| attempt.started);
+            seen = seen.max(started.map_or(0.0, |started| (now - started) * speed));
+        }
+        ((FIRST_GUESS * quickest).max(HORIZON) * fastest).max(2.0 * seen)
+    }
+
+    /// A host holds what keeps its link and its slots busy, and no more.
+    fn has_room(&mut self, host: usize, outlook: &Outlook, now: f64) -> bool {
+        let (worker, stages) = (&self.workers[host], outlook.stages);
+        let (held, slots) = (worker.attempts.len(), worker.slots());
+        let ahead = ((stages.upload + stages.download + HORIZON) / stages.interval(slots)).ceil();
+        // A queued task that may not run twice could not be moved, and would be lost with its host.
+        let ahead = if self.may_repeat { (ahead as usize).max(slots) } else { 0 };
+        if held >= slots + ahead.min(slots * MAX_TASKS_PER_SLOT) || !self.has_memory(host) {
+            return false;
+        }
+        // Tasks that share a link all arrive late.
+        if worker.link_free > now + 2.0 * LEAD {
+            self.wake_at(worker.link_free - LEAD);
+            return false;
+        }
+        true
+    }
+
+    /// Whether an unsent task would be done here before the other hosts could do them all.
+    fn is_needed(&self, host: usize, outlooks: &[Outlook], now: f64) -> bool {
+        let (finish, unsent) = (outlooks[host].next_finish(), self.unsent() as f64);
+        let others = || self.order.iter().filter(|it| **it != host).map(|it| &outlooks[*it]);
+        others().map(|other| other.capacity_at_most(finish, now)).sum::<f64>() < unsent
+            || others().map(|other| other.capacity(finish)).sum::<f64>() < unsent
+    }
+
+    /// The task that is expected last of all, if `host` could answer it sooner: its host, and its
+    /// place there.
+    fn laggard(&self, host: usize, outlooks: &[Outlook], now: f64) -> Option<(usize, usize)> {
+        let finish = outlooks[host].next_finish();
+        let sooner = |other: &usize| outlooks[*other].next_finish() < finish;
+        if !self.may_repeat || self.unsent() > 0 || self.order.iter().any(sooner) {
+            return None;
+        }
+        let last_of = |from: usize| {
+            let is_free = |it: &Attempt| it.twin.is_none() && it.origin != Some(host);
+            let place = self.workers[from].attempts.iter().rposition(is_free)?;
+            Some((outlooks[from].finishes[place], from, place))
+        };
+        let others = (0..self.workers.len()).filter(|from| *from != host).filter_map(last_of);
+        let (latest, from, place) = others.max_by(|a, b| a.0.total_cmp(&b.0))?;
+        (latest - finish > (WORTHWHILE * (finish - now)).max(HORIZON)).then_some((from, place))
+    }
+
+    /// A task that waits for a slot is moved. One that has a slot carries on, and the first wins.
+    fn take_over(&mut self, from: usize, place: usize, host: usize, now: f64) {
+        let slots = self.workers[from].slots();
+        let original = &mut self.workers[from].attempts[place];
+        let mut copy = Attempt { origin: Some(from), ..Attempt::new(original.task, now) };
+        if original.started.is_none() && original.origin.is_none() && place >= slots {
+            self.cancel(copy.task, from);
+            self.moved += 1;
+        } else {
+            (original.twin, copy.twin) = (Some(host), Some(from));
+            self.rerun += 1;
+        }
+        self.send(copy, host);
+    }
+}
