@@ -100,6 +100,11 @@ impl Grid {
         self.lane.client().slots()
     }
 
+    /// Whether this is an embedded grid, whose tasks run on this machine and can read its files.
+    pub fn is_embedded(&self) -> bool {
+        self.engine().route.is_embedded
+    }
+
     /// Proxies for the hosts that the broker knows and this view accepts, by name. Each keeps this
     /// view's options, and runs tasks with no broker in the path.
     pub async fn hosts(&self) -> Result<Vec<Host>, Error> {
