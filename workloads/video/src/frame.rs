@@ -100,6 +100,14 @@ impl Frame {
     pub fn bytes(&self) -> &Bytes {
         &self.0
     }
+
+    /// The Y, Cb and Cr planes. Panics unless the frame has this format.
+    pub fn planes(&self, format: &Format) -> [&[u8]; 3] {
+        assert_eq!(self.0.len(), format.frame_bytes(), "a frame of another size");
+        let (luma, chroma) = self.0.split_at(format.width as usize * format.height as usize);
+        let (cb, cr) = chroma.split_at(chroma.len() / 2);
+        [luma, cb, cr]
+    }
 }
 
 /// A frame, or the place where one lies.

@@ -1,0 +1,131 @@
+//! The loop over macroblocks, which is the same for all three codecs.
+
+use std::ops::Range;
+
+use crate::{
+    Codec, Kind, Picture, Reference,
+    block::{Levels, Pixels, Quantiser, code_residual},
+    layout::Layout,
+    motion::Motion,
+    planes::Planes,
+    prediction::{Predictor, Site},
+    simd::Cpu,
+    syntax::{BitWriter, Headers, Mode, Slice, f_code},
+};
+
+/// H.261 wants each macroblock intra once in this many, to bound the drift between transforms.
+const FORCED_UPDATE: usize = 132;
+
+/// Codes some bands of one picture.
+pub(crate) struct BandCoder<'a> {
+    pub codec: Codec,
+    pub layout: Layout,
+    pub headers: &'a Headers,
+    pub picture: &'a Picture,
+    pub source: Planes<'a>,
+    /// An intra picture has none.
+    pub predictor: Option<Predictor<'a>>,
+    /// A B picture has none.
+    pub target: Option<&'a mut Reference>,
+    pub out: &'a mut BitWriter,
+}
+
+impl BandCoder<'_> {
+    /// Gives the squared error.
+    pub(crate) fn run(self, bands: Range<usize>) -> u64 {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(cpu) = crate::simd::Avx2::detect() {
+            return self.run_on(cpu, bands);
+        }
+        self.run_on(crate::simd::portable(), bands)
+    }
+
+    pub(crate) fn run_on(mut self, cpu: impl Cpu, bands: Range<usize>) -> u64 {
+        let mut squared_error = 0;
+        for band in bands {
+            if let Some(predictor) = &mut self.predictor {
+                cpu.apart(
+                    #[inline(always)]
+                    || predictor.start_band(cpu, band),
+                );
+            }
+            for [columns, rows] in self.layout.slices(band) {
+                squared_error += cpu.apart(
+                    #[inline(always)]
+                    || self.code_slice(cpu, columns, rows),
+                );
+            }
+        }
+        squared_error
+    }
+
+    #[inline(always)]
+    fn code_slice<C: Cpu>(&mut self, cpu: C, columns: Range<usize>, rows: Range<usize>) -> u64 {
+        let (codec, picture) = (self.codec, self.picture);
+        let scale = picture.scale_at(rows.start);
+        let quantisers =
+            [false, true].map(|is_intra| Quantiser::get(codec, picture.kind, is_intra, scale));
+        let (code, f_code) = (quantisers[0].code, f_code(codec, picture.range));
+        self.headers.start_slice(self.out, columns.start, rows.start, code);
+        let mut slice = Slice::new(codec, picture.kind, f_code, code, columns.len() * rows.len());
+        if let Some(predictor) = &mut self.predictor {
+            predictor.start_slice(scale);
+        }
+        let pace = 256 / i32::from(picture.distances[0].max(1));
+        let grey = Pixels([[cpu.splat(0x8080_u16 as i16); 4]; 3]);
+        let (mut levels, mut pixels, mut squared_error) = (Levels::new(), grey, 0);
+        for row in rows {
+            for column in columns.clone() {
+                let index = row * self.layout.columns + column;
+                let (luma, chroma) = self.source.read(cpu, column, row);
+                let source = Pixels::new(&luma, chroma);
+                let (mut quantiser, mut drift) = (None, Motion::ZERO);
+                let (mode, quantiser, mut error) = loop {
+                    let mut mode = Mode::Intra;
+                    let is_forced = codec == Codec::H261 && is_due(picture, index);
+                    if let Some(predictor) = &mut self.predictor
+                        && !is_forced
+                    {
+                        let site =
+                            Site { cpu, column, row, luma: &luma, pixels: &source, slice: &slice };
+                        mode = predictor.choose(&site, &mut pixels);
+                        drift = predictor.found(column).scaled(pace);
+                    }
+                    let is_intra = mode == Mode::Intra;
+                    if is_intra {
+                        pixels = grey;
+                    }
+                    let scale = *quantiser.get_or_insert(scale);
+                    let chosen = match scale == code || scale > 31 {
+                        true => quantisers[usize::from(is_intra)],
+                        false => Quantiser::get(codec, picture.kind, is_intra, scale),
+                    };
+                    match code_residual(cpu, chosen, &source, &mut pixels, &mut levels) {
+                        Some(error) => break (mode, chosen.code, error),
+                        // Clipping the level would leave a blot, so this macroblock is coarser.
+                        None => quantiser = Some(scale + 1),
+                    }
+                };
+                slice.put(self.out, mode, quantiser, &levels);
+                if !self.source.is_whole(column, row) {
+                    error = self.source.visible_error(column, row, &pixels);
+                }
+                squared_error += u64::from(error);
+                if let Some(target) = &mut self.target {
+                    target.write(column, row, &pixels);
+                    target.drift[index] = drift;
+                }
+            }
+        }
+        self.headers.end_slice(self.out);
+        squared_error
+    }
+}
+
+/// Macroblocks take turns, so that no picture is much larger for it. A short group needs none.
+#[inline(always)]
+fn is_due(picture: &Picture, index: usize) -> bool {
+    picture.is_in_long_group
+        && picture.kind == Kind::P
+        && usize::from(picture.since_intra) % FORCED_UPDATE == index % FORCED_UPDATE
+}

@@ -1,0 +1,10 @@
+//! A macroblock's samples, from prediction to quantised coefficients and back.
+
+mod pixels;
+mod quantiser;
+mod residual;
+mod transform;
+
+pub(crate) use pixels::{Luma, Pair, Pixels, Samples, diagonal_average};
+pub(crate) use quantiser::{COARSEST, Quantiser};
+pub(crate) use residual::{Levels, code_residual};

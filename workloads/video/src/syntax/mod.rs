@@ -1,0 +1,12 @@
+//! The three standards' bitstreams.
+
+mod bits;
+mod codes;
+mod coefficients;
+mod headers;
+mod slice;
+
+pub(crate) use bits::{BitWriter, Bits};
+pub(crate) use codes::vector_lengths;
+pub(crate) use headers::{Headers, f_code};
+pub(crate) use slice::{Mode, Slice};
