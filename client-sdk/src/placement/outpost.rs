@@ -1,16 +1,19 @@
 //! The lane that carries a placement's tasks to one host, and what comes back on it.
 
 use std::{
+    future::poll_fn,
     sync::Arc,
     task::{Context, Poll},
 };
 
 use futures::StreamExt;
 use jinni_proto::ServiceId;
+use serde::{Deserialize, Serialize};
 
 use crate::{
-    EventKind, Events, Grid, Submit,
+    Error, EventKind, Events, FailureKind, Grid, Submit, Task, TaskContext, TaskResult,
     client::{Answer, Encoder, Lane, Observer},
+    registry::{Registered, Registration, TASKS},
 };
 
 /// Dropping it cancels its tasks.
@@ -36,11 +39,26 @@ impl Outpost {
         Self { host, is_retired: false, lane, observer, events, encoder: Encoder::default() }
     }
 
+    /// Resolves once the host has started the program, so that the time for that is not taken for a
+    /// task's. Listeners hear nothing of it.
+    pub async fn greet(&mut self) -> Result<(), Error> {
+        self.lane.push(self.encoder.encode(u64::MAX, None, Greeting), true);
+        let mut answers = Vec::new();
+        let answer = poll_fn(|cx| {
+            self.poll_answers(&mut answers, cx);
+            answers.pop().map_or(Poll::Pending, Poll::Ready)
+        });
+        match answer.await.decode::<Greeting>() {
+            Err(Error::Task(failure)) if failure.kind == FailureKind::TimedOut => Ok(()),
+            outcome => outcome,
+        }
+    }
+
     /// Returns the task's size.
     pub fn send(&mut self, index: usize, task: impl Submit) -> usize {
         let submission = self.encoder.encode(index as u64, self.observer.clone(), task);
         let bytes = submission.body.len();
-        self.lane.push(submission, true);
+        self.lane.push(submission, false);
         bytes
     }
 
@@ -67,5 +85,29 @@ impl Outpost {
 impl Drop for Outpost {
     fn drop(&mut self) {
         self.lane.abandon();
+    }
+}
+
+/// Shows that a host can start this program.
+#[derive(Serialize, Deserialize)]
+struct Greeting;
+
+impl Task for Greeting {
+    type Output = ();
+
+    async fn execute(self, _: TaskContext) -> TaskResult<()> {
+        Ok(())
+    }
+}
+
+static GREETING: Registration = Registration::of::<Greeting>();
+
+#[linkme::distributed_slice(TASKS)]
+#[allow(unsafe_code)]
+static GREETING_ENTRY: &Registration = &GREETING;
+
+impl Registered for Greeting {
+    fn registration() -> &'static Registration {
+        &GREETING
     }
 }

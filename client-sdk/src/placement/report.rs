@@ -31,7 +31,7 @@ pub struct HostReport {
     pub tasks: usize,
     /// The same, as a fraction of all tasks.
     pub share: f64,
-    /// When its last result should have come, given its profile and the job's mean task.
+    /// When its last result should have come, given its speed, its link and the job's mean task.
     pub predicted: Duration,
     /// When its last result came.
     pub actual: Duration,

@@ -13,17 +13,13 @@ use futures::{
     stream::{self, BoxStream, FuturesUnordered},
 };
 use jinni_proto::{ServiceId, capacity, names};
-use serde::{Deserialize, Serialize};
 use tokio::{
     sync::Mutex,
     time::{sleep, timeout},
 };
 
-use super::Profile;
-use crate::{
-    Error, Grid, Host, HostInfo, Task, TaskContext, TaskResult,
-    registry::{Registered, Registration, TASKS},
-};
+use super::{Profile, outpost::Outpost};
+use crate::{Error, Grid, Host, HostInfo};
 
 /// A host that has not answered by now gets its tasks through the broker.
 const DIAL_PATIENCE: Duration = Duration::from_millis(500);
@@ -32,11 +28,10 @@ const EXCLUSION: Duration = Duration::from_secs(30);
 /// For a link that cannot be measured.
 const ASSUMED_MBIT: f64 = 100.0;
 
-/// A host that has run this program, and a view whose tasks go to it.
+/// A host that has run this program.
 pub(super) struct Recruit {
-    pub id: ServiceId,
     pub profile: Profile,
-    pub view: Grid,
+    pub outpost: Outpost,
 }
 
 pub(super) enum News {
@@ -54,7 +49,7 @@ pub(super) struct Roster {
     /// The hosts that the view accepts, each with the number of its latest trial.
     listed: HashMap<ServiceId, (Host, u64)>,
     trials_begun: u64,
-    /// First trials, and those of hosts that have failed. Both give their number and host.
+    /// First trials, and those of hosts that have failed.
     trials: FuturesUnordered<BoxFuture<'static, Verdict>>,
     retrials: FuturesUnordered<BoxFuture<'static, Verdict>>,
     /// Links are measured one at a time, since all share the sender's.
@@ -167,13 +162,11 @@ async fn recruit(
         Ok(matches!(timeout(DIAL_PATIENCE, dial).await, Ok(Ok(_))))
     };
     let view = if grid.engine().run(dial).await? { host.grid.clone() } else { relayed(&grid, id) };
-    // The program travels now, so that its time is not taken for a task's. A map, unlike a handle,
-    // is cancelled with the job.
-    let unheard = Grid { observer: None, ..view.with(|spec| spec.policy.timeout_nanos = 0) };
-    unheard.map([Greeting]).next().await.transpose()?;
+    let mut outpost = Outpost::new(&view, Some(id));
+    outpost.greet().await?;
     let _turn = gauge.lock().await;
     let bandwidth_mbit = host.info.number("bandwidth_mbit").unwrap_or(ASSUMED_MBIT);
-    Ok(Recruit { id, profile: profile(&grid, &host.info, bandwidth_mbit), view })
+    Ok(Recruit { profile: profile(&grid, &host.info, bandwidth_mbit), outpost })
 }
 
 /// A view whose tasks the broker sends to one host, and to the others once that one is gone.
@@ -194,28 +187,4 @@ fn slots(grid: &Grid, host: &HostInfo) -> usize {
         capacity(host.attributes(), name).checked_div(*needed).map(|count| count as usize)
     };
     policy.resources.iter().filter_map(fitting).fold(host.slots() / policy.width(), usize::min)
-}
-
-/// Shows that a host can start this program.
-#[derive(Serialize, Deserialize)]
-struct Greeting;
-
-impl Task for Greeting {
-    type Output = ();
-
-    async fn execute(self, _: TaskContext) -> TaskResult<()> {
-        Ok(())
-    }
-}
-
-static GREETING: Registration = Registration::of::<Greeting>();
-
-#[linkme::distributed_slice(TASKS)]
-#[allow(unsafe_code)]
-static GREETING_ENTRY: &Registration = &GREETING;
-
-impl Registered for Greeting {
-    fn registration() -> &'static Registration {
-        &GREETING
-    }
 }

@@ -12,14 +12,16 @@ use jinni_proto::ServiceId;
 use tokio::time::{Sleep, sleep};
 
 use super::{
-    Action, Assignment, HostId, Placement, Profile, Report, Scheduler,
+    Action, Assignment, HostId, Placement, Policy, Profile, Report, Scheduler,
     outpost::Outpost,
     roster::{News, Recruit, Roster, profile},
 };
 use crate::{Error, Grid, HostInfo, Submit, client::Answer};
 
-/// Once one host is ready, how long the others are waited for. Later ones join the running job.
-const MUSTER: Duration = Duration::from_millis(300);
+/// Once one host is ready, how long the others are waited for. Later ones join the running job,
+/// but under a fixed policy they share only what is still unsent.
+const ADAPTIVE_PATIENCE: Duration = Duration::from_millis(100);
+const FIXED_PATIENCE: Duration = Duration::from_secs(10);
 
 /// The results of [`Grid::place`] or [`Grid::try_place`], each with its task's index, as they
 /// finish: one for each task, failed or not.
@@ -33,6 +35,7 @@ pub struct Placed<'a, T, E = Error> {
     alarm: Pin<Box<Sleep>>,
     /// `None` on an embedded grid, whose one host needs no trial.
     roster: Option<Roster>,
+    patience: Duration,
     /// Until when hosts are waited for, once one has joined.
     muster: Option<Duration>,
     /// By [`HostId`].
@@ -64,6 +67,10 @@ impl<'a, T: Submit, E: From<Error>> Placed<'a, T, E> {
             began: Instant::now(),
             alarm: Box::pin(sleep(Duration::ZERO)),
             roster: (!route.is_embedded).then(|| Roster::new(grid)),
+            patience: match placement.policy {
+                Policy::Adaptive => ADAPTIVE_PATIENCE,
+                _ => FIXED_PATIENCE,
+            },
             muster: None,
             outposts: Vec::new(),
             has_news: true,
@@ -93,10 +100,10 @@ impl<'a, T: Submit, E: From<Error>> Placed<'a, T, E> {
     fn follow_hosts(&mut self, cx: &mut Context<'_>) {
         while let Some(news) = self.roster.as_mut().and_then(|roster| roster.poll_news(cx)) {
             match news {
-                News::Joined(Recruit { id, profile, view }) => {
+                News::Joined(Recruit { profile, outpost }) => {
                     self.retire(None);
-                    self.enlist(profile, Outpost::new(&view, Some(id)));
-                    self.muster.get_or_insert(self.began.elapsed() + MUSTER);
+                    self.enlist(profile, outpost);
+                    self.muster.get_or_insert(self.began.elapsed() + self.patience);
                 }
                 News::Left(id) => self.retire(Some(id)),
             }

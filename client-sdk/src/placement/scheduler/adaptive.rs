@@ -3,18 +3,26 @@
 use super::{
     LEAD, Scheduler,
     outlook::Outlook,
-    worker::{Attempt, Stages},
+    worker::{Attempt, START_LAG, Stages},
 };
 
 /// Each host is kept this many seconds of work ahead, to cover round trips and a busy client.
 const HORIZON: f64 = 0.020;
 const MAX_TASKS_PER_SLOT: usize = 4096;
 /// Until something has run, a task is taken to compute for this many times its transfer, at best.
-const FIRST_GUESS: f64 = 4.0;
+const FIRST_GUESS: f64 = 2.0;
+/// Or for this many times as long as it has run. Too low a guess would queue tasks while slots idle.
+const FIRST_STRETCH: f64 = 16.0;
 /// A second host must promise a result sooner by this part of its own time for the task.
 const WORTHWHILE: f64 = 0.1;
 /// While a host idles, the others are looked at this often in the time of its one task.
 const REVIEWS: f64 = 16.0;
+/// The sender's link is at least as wide as the widest measured, and may be no wider. It is crowded
+/// when the links in use add up to this many of those, and to this many times what they carry.
+const CROWD_OF_WIDEST: f64 = 1.5;
+const CROWD_OF_CARRIED: f64 = 1.4;
+/// The shortest wait before looking again.
+const GLANCE: f64 = 0.005;
 
 impl Scheduler {
     pub(super) fn plan_adaptively(&mut self, now: f64) {
@@ -41,7 +49,7 @@ impl Scheduler {
         } else {
             if self.unfinished > 0 && self.workers.len() > 1 {
                 let stages = outlooks[host].stages;
-                self.wake_at(now + (stages.interval(1) / REVIEWS).max(HORIZON / 4.0));
+                self.wake_at(now + (stages.interval(1) / REVIEWS).max(GLANCE));
             }
             return false;
         }
@@ -56,7 +64,7 @@ impl Scheduler {
         Outlook::new(worker, Stages { compute, ..promised }, now)
     }
 
-    /// Before any result, a task's work is at least twice what the furthest has had.
+    /// A task's work, before any result.
     fn guess_work(&self, now: f64) -> f64 {
         let (mut quickest, mut fastest, mut seen) = (f64::MAX, 0.0_f64, 0.0_f64);
         for worker in &self.workers {
@@ -67,7 +75,7 @@ impl Scheduler {
             let started = worker.attempts.front().and_then(|attempt| attempt.started);
             seen = seen.max(started.map_or(0.0, |started| (now - started) * speed));
         }
-        ((FIRST_GUESS * quickest).max(HORIZON) * fastest).max(2.0 * seen)
+        ((FIRST_GUESS * quickest).max(HORIZON) * fastest).max(FIRST_STRETCH * seen)
     }
 
     /// A host holds what keeps its link and its slots busy, and no more.
@@ -75,17 +83,33 @@ impl Scheduler {
         let (worker, stages) = (&self.workers[host], outlook.stages);
         let (held, slots) = (worker.attempts.len(), worker.slots());
         let ahead = ((stages.upload + stages.download + HORIZON) / stages.interval(slots)).ceil();
-        // A queued task that may not run twice could not be moved, and would be lost with its host.
-        let ahead = if self.may_repeat { (ahead as usize).max(slots) } else { 0 };
+        // A task that may not run twice cannot be moved, so only short ones are queued.
+        let ahead = match self.may_repeat {
+            true => (ahead as usize).max(slots),
+            false => worker.pace.map_or(0, |pace| (HORIZON / pace) as usize * slots),
+        };
         if held >= slots + ahead.min(slots * MAX_TASKS_PER_SLOT) || !self.has_memory(host) {
             return false;
         }
-        // Tasks that share a link all arrive late.
-        if worker.link_free > now + 2.0 * LEAD {
-            self.wake_at(worker.link_free - LEAD);
-            return false;
+        // Tasks that share a link all arrive late, but for brief transfers too little to see.
+        let wait = match worker.link_free {
+            _ if stages.upload <= START_LAG => None,
+            free if free > now + 2.0 * LEAD => Some(free - LEAD),
+            _ => self.is_sender_crowded(now).then_some(now + GLANCE),
+        };
+        wait.inspect(|until| self.wake_at(*until)).is_none()
+    }
+
+    /// Whether one more transfer would only slow the others.
+    fn is_sender_crowded(&self, now: f64) -> bool {
+        let workers = || self.order.iter().map(|host| &self.workers[*host]);
+        let widest = workers().map(|it| it.link_mbit).fold(0.0, f64::max);
+        let (mut in_use, mut carried) = (0.0, 0.0);
+        for worker in workers().filter(|it| it.is_receiving(&self.demand, now)) {
+            in_use += worker.link_mbit;
+            carried += worker.link_mbit * worker.link_yield;
         }
-        true
+        in_use > (CROWD_OF_WIDEST * widest).max(CROWD_OF_CARRIED * carried)
     }
 
     /// Whether an unsent task would be done here before the other hosts could do them all.
@@ -118,7 +142,7 @@ impl Scheduler {
     fn take_over(&mut self, from: usize, place: usize, host: usize, now: f64) {
         let slots = self.workers[from].slots();
         let original = &mut self.workers[from].attempts[place];
-        let mut copy = Attempt { origin: Some(from), ..Attempt::new(original.task, now) };
+        let mut copy = Attempt::new(original.task, Some(from), now);
         if original.started.is_none() && original.origin.is_none() && place >= slots {
             self.cancel(copy.task, from);
             self.moved += 1;

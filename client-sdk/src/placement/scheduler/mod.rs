@@ -120,7 +120,7 @@ impl Scheduler {
 
     /// A host has said that a task runs. It says so up to 10 ms late, and need not at all.
     pub fn on_started(&mut self, Assignment { task, host }: Assignment, now: Duration) {
-        self.workers[host.0].on_started(task, now.as_secs_f64());
+        self.workers[host.0].on_started(task, &self.demand, now.as_secs_f64());
     }
 
     /// A task has ended, with a result of this size or with an error. Returns whether this is the
@@ -213,7 +213,7 @@ impl Scheduler {
 
     fn send_next(&mut self, host: usize, now: f64) {
         if let Some(task) = self.returned.pop_front().or_else(|| self.fresh.next()) {
-            self.send(Attempt::new(task, now), host);
+            self.send(Attempt::new(task, None, now), host);
         }
     }
 

@@ -106,6 +106,26 @@ fn a_host_that_would_only_slow_the_job_is_left_out() {
     assert!(scheduler.report().to_string().ends_with("0.0%  left out"));
 }
 
+#[test]
+fn a_link_that_proves_wider_than_measured_is_sent_to_sooner() {
+    let mut scheduler = with_hosts(Scheduler::new(9, Placement::default()), &[host(1.0, 8.0)]);
+    assert_eq!(settle(&mut scheduler, 1_000_000, at(0.0)), [Action::Send(on(0, 0))]);
+    assert!(scheduler.deadline() > Some(at(0.9)));
+    scheduler.on_started(on(0, 0), at(0.25));
+    assert_eq!(settle(&mut scheduler, 1_000_000, at(0.25)), [Action::Send(on(0, 1))]);
+}
+
+#[test]
+fn a_task_of_unknown_length_does_not_queue_while_a_slightly_slower_slot_idles() {
+    let hosts = [host(1400.0, 1000.0), Profile { slots: 8, ..host(1000.0, 100.0) }];
+    let mut scheduler = with_hosts(Scheduler::new(2, Placement::default()), &hosts);
+    let sent = settle(&mut scheduler, 1_000_000, at(0.0));
+    assert_eq!(sent, [Action::Send(on(0, 0)), Action::Send(on(0, 1))]);
+    scheduler.on_started(on(0, 0), at(0.01));
+    let moved = settle(&mut scheduler, 1_000_000, at(0.1));
+    assert_eq!(moved, [Action::Cancel(on(0, 1)), Action::Send(on(1, 1))]);
+}
+
 /// Two equal hosts have two tasks each. The first does its own in a second each; the second has
 /// started one, and says no more.
 fn with_straggler(scheduler: Scheduler) -> Scheduler {

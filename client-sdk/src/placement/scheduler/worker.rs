@@ -4,6 +4,7 @@
 
 use std::collections::VecDeque;
 
+use super::LEAD;
 use crate::placement::Profile;
 
 /// How late a host may be in saying that a task has started.
@@ -12,6 +13,14 @@ pub(super) const START_LAG: f64 = 0.010;
 pub(super) const INSTANT: f64 = 1e-6;
 /// The weight of the latest task in a host's pace.
 const RECENCY: f64 = 0.5;
+/// A task that has not started after this many times its transfer is held up by something else.
+const LONGEST_TRANSFER: f64 = 16.0;
+/// A link is taken to carry this part of its bandwidth, until a task has crossed it.
+const FIRST_YIELD: f64 = 0.5;
+/// Times that differ by less than this factor are taken to be the same.
+const JITTER: f64 = 1.1;
+/// The most by which one task raises a link's bandwidth.
+const MAX_GAIN: f64 = 4.0;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Mean {
@@ -70,6 +79,7 @@ impl Stages {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Attempt {
     pub task: usize,
+    sent: f64,
     /// When it should be on the host.
     pub arrives: f64,
     /// When the host said that it had started.
@@ -81,8 +91,8 @@ pub(super) struct Attempt {
 }
 
 impl Attempt {
-    pub fn new(task: usize, now: f64) -> Self {
-        Self { task, arrives: now, started: None, twin: None, origin: None }
+    pub fn new(task: usize, origin: Option<usize>, now: f64) -> Self {
+        Self { task, sent: now, arrives: now, started: None, twin: None, origin }
     }
 
     /// When it started, or should, if a slot was free from `slot_free` on.
@@ -98,8 +108,15 @@ pub(super) struct Worker {
     pub has_left: bool,
     /// In the order sent.
     pub attempts: VecDeque<Attempt>,
-    /// When the latest task should have crossed its link.
+    /// As measured, unless tasks have shown it to be more.
+    pub link_mbit: f64,
+    /// When the latest task should have crossed its link: of those planned, and of those sent.
     pub link_free: f64,
+    sent_until: f64,
+    /// The part of its bandwidth at which its latest task arrived.
+    pub link_yield: f64,
+    /// When its latest tasks started: up to one time for each slot, oldest first.
+    starts: VecDeque<f64>,
     /// When its latest tasks gave up their slots: one time for each slot, oldest first.
     pub slots_free: VecDeque<f64>,
     /// The recent time for a task on a slot.
@@ -113,10 +130,14 @@ impl Worker {
     pub fn new(profile: Profile) -> Self {
         Self {
             slots_free: vec![0.0; profile.slots.max(1)].into(),
+            link_mbit: profile.link_mbit(),
             profile,
             has_left: false,
             attempts: VecDeque::new(),
             link_free: 0.0,
+            sent_until: 0.0,
+            link_yield: FIRST_YIELD,
+            starts: VecDeque::new(),
             pace: None,
             first_sent: None,
             last_finished: 0.0,
@@ -129,10 +150,10 @@ impl Worker {
     }
 
     fn transfer(&self, bytes: Option<f64>) -> f64 {
-        bytes.unwrap_or(0.0) * 8e-6 / self.profile.link_mbit()
+        bytes.unwrap_or(0.0) * 8e-6 / self.link_mbit
     }
 
-    /// What its profile promises, for a task of this much work.
+    /// What its speed and its link promise, for a task of this much work.
     pub fn stages(&self, demand: &Demand, work: f64) -> Stages {
         Stages {
             upload: self.transfer(demand.task_bytes.get()),
@@ -141,7 +162,7 @@ impl Worker {
         }
     }
 
-    /// When its profile says that the last of its results should have come.
+    /// When its speed and its link say that the last of its results should have come.
     pub fn predicted_end(&self, demand: &Demand) -> f64 {
         let (Some(began), Some(later)) = (self.first_sent, self.finished.checked_sub(1)) else {
             return 0.0;
@@ -170,15 +191,55 @@ impl Worker {
     /// Making the task may have taken a while, and only now is its size known.
     pub fn on_sent(&mut self, task: usize, bytes: f64, now: f64) {
         self.first_sent.get_or_insert(now);
-        let arrives = now + self.transfer(Some(bytes));
-        self.link_free = self.link_free.max(arrives);
+        self.sent_until = self.sent_until.max(now) + self.transfer(Some(bytes));
+        self.link_free = self.sent_until;
         if let Some(attempt) = self.attempts.iter_mut().rfind(|attempt| attempt.task == task) {
-            attempt.arrives = attempt.arrives.max(arrives);
+            (attempt.sent, attempt.arrives) = (now, self.sent_until);
         }
     }
 
-    pub fn on_started(&mut self, task: usize, now: f64) {
-        self.find(task).into_iter().for_each(|attempt| attempt.started = Some(now));
+    /// A task that is there before it should be shows that the link is wider than was thought.
+    fn on_arrived(&mut self, Attempt { sent, arrives, .. }: Attempt, now: f64) {
+        let gain = ((arrives - sent) / (now - sent).max(INSTANT)).min(MAX_GAIN);
+        if gain > JITTER {
+            self.link_mbit *= gain;
+            let times = self.attempts.iter_mut().map(|attempt| &mut attempt.arrives);
+            for time in times.chain([&mut self.sent_until, &mut self.link_free]) {
+                *time = time.min(now + (*time - arrives).max(0.0) / gain);
+            }
+        }
+    }
+
+    pub fn on_started(&mut self, task: usize, demand: &Demand, now: f64) {
+        let Some(attempt) = self.find(task) else { return };
+        attempt.started = Some(now);
+        let attempt = *attempt;
+        self.on_arrived(attempt, now);
+        let late = (now - START_LAG - attempt.arrives).max(0.0);
+        let upload = self.transfer(demand.task_bytes.get()).max(INSTANT);
+        // A task that waited for a slot may have arrived much earlier.
+        let has_waited = !self.has_free_slot(JITTER, now - START_LAG);
+        self.link_yield =
+            (upload / (upload + late)).max(if has_waited { self.link_yield } else { 0.0 });
+        if self.starts.len() == self.slots() {
+            self.starts.pop_front();
+        }
+        self.starts.push_back(now);
+    }
+
+    /// Whether a slot is free at `time`, if tasks take this many times their usual time.
+    fn has_free_slot(&self, stretch: f64, time: f64) -> bool {
+        self.starts.len() < self.slots()
+            || self.pace.is_some_and(|pace| self.starts[0] + stretch * pace < time)
+    }
+
+    /// Whether a task should still be on its way here, or would have started if it were not.
+    pub fn is_receiving(&self, demand: &Demand, now: f64) -> bool {
+        let patience = LONGEST_TRANSFER * self.transfer(demand.task_bytes.get());
+        self.attempts.iter().find(|attempt| attempt.started.is_none()).is_some_and(|next| {
+            self.link_free > now + 2.0 * LEAD
+                || (self.has_free_slot(1.0, now) && now < next.arrives + patience)
+        })
     }
 
     /// Learns from a task that has a result. One that failed says nothing of how long others take.
