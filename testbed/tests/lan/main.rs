@@ -9,6 +9,7 @@ mod job;
 mod models;
 mod network;
 mod office;
+mod placement;
 mod services;
 mod shortcuts;
 mod work;
