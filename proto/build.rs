@@ -21,7 +21,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         .btree_map(".")
         // Rare fields are boxed, since millions of tasks and outcomes pass through queues.
         .boxed(".jinni.v1.Task.large_body")
+        .boxed(".jinni.v1.Task.handles")
         .boxed(".jinni.v1.Outcome.large_value")
+        .boxed(".jinni.v1.Outcome.handles")
         .boxed(".jinni.v1.Outcome.failure")
         .boxed(".jinni.v1.Results.host")
         .boxed(".jinni.v1.Output.host")

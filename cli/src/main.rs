@@ -5,6 +5,7 @@ mod hosts;
 mod listing;
 mod membership;
 mod pi;
+mod send;
 mod serve;
 mod services;
 mod target;
@@ -59,6 +60,8 @@ enum Command {
     Services(services::ServicesArgs),
     /// Compute pi on the grid
     Pi(pi::PiArgs),
+    /// Put a file, or its blocks, in the hosts' caches, and report the time
+    Send(send::SendArgs),
     /// Measure the grid's overheads
     Bench(bench::BenchArgs),
 }
@@ -107,6 +110,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Hosts(args) => block_on(hosts::run(args)),
         Command::Services(args) => block_on(services::run(args)),
         Command::Pi(args) => pi::run(args),
+        Command::Send(args) => send::run(args),
         Command::Bench(args) => bench::run(args),
     }
 }

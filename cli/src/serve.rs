@@ -11,10 +11,11 @@ use jinni_net::{
 };
 use jinni_node::{Node, NodeOptions};
 use jinni_proto::{Attributes, Value, check_attribute, names};
+use jinni_store::Limits;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::target::preinstalled;
+use crate::target::{parse_size, preinstalled};
 
 /// A lookup that has spoken in the last second ignores a query (RFC 6762, section 6). This is long
 /// enough for the answer to the next one, which is sent a second later.
@@ -58,6 +59,9 @@ pub struct ServeArgs {
     /// An attribute for filters to test; it replaces a detected one
     #[arg(long = "attr", value_name = "KEY=VALUE", value_parser = parse_attribute)]
     attributes: Vec<(String, Value)>,
+    /// The most disk space for cached programs and data, such as 500M or 100GiB [default: 20GiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    cache_size: Option<u64>,
     /// The TCP port to serve on; 0 takes any free one
     #[arg(long, default_value_t = DEFAULT_PORT)]
     port: u16,
@@ -105,6 +109,7 @@ pub async fn run(roles: Roles, args: ServeArgs) -> anyhow::Result<()> {
     let defaults = ComputeOptions::for_machine(&facts, seat.folder.clone());
     let compute = roles.include(Roles::Compute).then(|| ComputeOptions {
         slots: args.slots.unwrap_or(defaults.slots),
+        cache: Limits { quota: args.cache_size.unwrap_or(defaults.cache.quota), ..defaults.cache },
         preinstalled: preinstalled(),
         ..defaults
     });

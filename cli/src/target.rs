@@ -52,6 +52,12 @@ pub fn parse_count(text: &str) -> Result<u64, String> {
         .ok_or("expected a whole number above 0, such as 5000 or 5e3".into())
 }
 
+/// Reads a size such as `5000`, `100MB` or `1.5GiB`.
+pub fn parse_size(text: &str) -> Result<u64, String> {
+    let size = text.parse::<bytesize::ByteSize>().ok().map(|size| size.0).filter(|size| *size > 0);
+    size.ok_or("expected a size above 0, such as 100MB or 1.5GiB".into())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

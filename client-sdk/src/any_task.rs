@@ -8,7 +8,11 @@ use std::{
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 
-use crate::{Error, Submit, Task, registry::Registration};
+use crate::{
+    Error, Submit, Task,
+    blob::{Handles, Packed},
+    registry::Registration,
+};
 
 /// A task of any type. Its result is an [`AnyOutput`].
 ///
@@ -23,7 +27,7 @@ use crate::{Error, Submit, Task, registry::Registration};
 #[derive(Clone)]
 pub struct AnyTask {
     task: &'static Registration,
-    body: Result<Vec<u8>, Error>,
+    body: Result<(Vec<u8>, Handles), Error>,
 }
 
 impl AnyTask {
@@ -31,7 +35,7 @@ impl AnyTask {
     pub fn new(task: impl Task) -> Self {
         let mut body = Vec::new();
         let (task, encoded) = task.encode(&mut body);
-        Self { task, body: encoded.map(|()| body) }
+        Self { task, body: encoded.map(|handles| (body, handles)) }
     }
 
     /// The full path of the task's type.
@@ -49,11 +53,12 @@ impl<T: Task> From<T> for AnyTask {
 impl Submit for AnyTask {
     type Output = AnyOutput;
 
-    fn encode(self, buffer: &mut Vec<u8>) -> (&'static Registration, Result<(), Error>) {
-        (self.task, self.body.map(|body| buffer.extend(body)))
+    fn encode(self, buffer: &mut Vec<u8>) -> (&'static Registration, Result<Handles, Error>) {
+        let encoded = self.body.inspect(|(body, _)| buffer.extend(body));
+        (self.task, encoded.map(|(_, handles)| handles))
     }
 
-    fn decode(task: &'static Registration, value: Bytes) -> Result<AnyOutput, Error> {
+    fn decode(task: &'static Registration, value: Packed) -> Result<AnyOutput, Error> {
         Ok(AnyOutput::new(task, &value))
     }
 }
@@ -62,14 +67,17 @@ impl Submit for AnyTask {
 #[derive(Clone)]
 pub struct AnyOutput {
     task: &'static Registration,
-    value: Bytes,
+    value: Packed,
 }
 
 impl AnyOutput {
-    pub(crate) fn new(task: &'static Registration, value: &Bytes) -> Self {
+    pub(crate) fn new(task: &'static Registration, value: &Packed) -> Self {
         // A small value is a slice, which would keep its whole receive buffer alive.
-        let is_small = value.len() <= jinni_proto::limits::INLINE_BYTES;
-        Self { task, value: if is_small { Bytes::copy_from_slice(value) } else { value.clone() } }
+        let mut value = value.clone();
+        if value.bytes.len() <= jinni_proto::limits::INLINE_BYTES {
+            value.bytes = Bytes::copy_from_slice(&value.bytes);
+        }
+        Self { task, value }
     }
 
     /// The full path of the type of the task that made it.

@@ -49,6 +49,9 @@ pub enum Error {
     /// A service cannot be published or looked for as it is described.
     #[error("{0}")]
     Service(String),
+    /// A blob or a shared value cannot be made, sent or read, or nobody has it any more.
+    #[error("{0}")]
+    Blob(String),
     /// A party to a group is lost, has failed, or did not send what was waited for.
     #[error(transparent)]
     Group(#[from] crate::GroupError),
@@ -95,6 +98,8 @@ pub enum FailureKind {
     UnknownTask,
     /// The task or its output could not be serialized, stored or read on the host.
     Encoding,
+    /// No host that could run it has room for its data.
+    NoRoom,
     /// It ran past its time-out, and was killed.
     TimedOut,
     /// It runs at most once, and may have started, finished or neither.
@@ -105,6 +110,7 @@ impl fmt::Display for FailureKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Error | Self::Encoding => "failed",
+            Self::NoRoom => "cannot start",
             Self::Panic => "panicked",
             Self::Crash => "crashed",
             Self::TimedOut => "timed out",
@@ -124,6 +130,7 @@ impl TaskFailure {
             Cause::TimedOut => FailureKind::TimedOut,
             Cause::OutcomeUnknown => FailureKind::OutcomeUnknown,
             Cause::Encoding => FailureKind::Encoding,
+            Cause::NoRoom => FailureKind::NoRoom,
         };
         Box::new(Self { task, kind, host: inert(&failure.host), message: inert(&failure.message) })
     }

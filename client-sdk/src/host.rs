@@ -53,6 +53,10 @@ impl HostInfo {
         &self.item.addresses
     }
 
+    pub(crate) fn reference(&self) -> jinni_proto::v1::HostRef {
+        self.item.reference()
+    }
+
     pub(crate) fn service_id(&self) -> ServiceId {
         self.item.id
     }

@@ -30,6 +30,7 @@
 //! blocking form.
 
 mod any_task;
+mod blob;
 mod call;
 mod client;
 mod context;
@@ -54,6 +55,7 @@ mod task;
 mod warm;
 
 pub use any_task::{AnyOutput, AnyTask};
+pub use blob::{Blob, Shared, Stored};
 /// Bytes that are cheap to clone, and the fastest type for bulk data in a task.
 pub use bytes::Bytes;
 pub use call::Call;

@@ -1,15 +1,9 @@
 //! The running executable, as the code that travels to hosts.
 
-use std::{
-    fs, io,
-    sync::{LazyLock, OnceLock},
-};
+use std::{fs, io, sync::LazyLock};
 
 use jinni_compute::wire::OWN_EXECUTABLE;
-use jinni_proto::{
-    BlobId,
-    v1::{Build, Chunk},
-};
+use jinni_store::{Content, Original, Parcel};
 use object::{
     NativeEndian,
     elf::{FileHeader64, SHF_ALLOC, SHT_NOBITS, SHT_NULL},
@@ -19,33 +13,11 @@ use object::{
 
 use crate::{Bytes, Error, runner};
 
-/// What hosts are sent.
-pub(crate) struct Executable {
-    pub blob: BlobId,
-    image: Bytes,
-    chunks: OnceLock<Vec<Chunk>>,
-}
-
-impl Executable {
-    /// Reads and hashes the executable. It blocks.
-    pub fn read() -> Result<Self, Error> {
-        let file = map_own_executable()?;
-        let image = without_debug_info(&file).map_or(file, Bytes::from);
-        Ok(Self { blob: BlobId::of(&image), image, chunks: OnceLock::new() })
-    }
-
-    /// The executable, compressed once however many hosts want it. It blocks.
-    pub fn chunks(&self) -> Vec<Chunk> {
-        let compress = || {
-            let compressed = jinni_store::compressed_chunks(&self.image);
-            compressed.unwrap_or_else(|_| jinni_store::plain_chunks(&self.image))
-        };
-        self.chunks.get_or_init(compress).clone()
-    }
-
-    pub fn build(&self) -> Build {
-        Build { target: jinni_proto::target(), executable: Some(self.blob.to_wire()) }
-    }
+/// Reads and hashes what hosts are sent. It blocks.
+pub(crate) fn parcel() -> Result<Parcel, Error> {
+    let file = map_own_executable()?;
+    let image = without_debug_info(&file).map_or(file, Bytes::from);
+    Ok(Parcel::from(Original::hash(Content::Memory(image)).map_err(Error::setup)?).compressible())
 }
 
 /// Whether `cargo test` built this executable, whose `main` then cannot have an attribute. Any
@@ -65,7 +37,7 @@ pub(crate) fn is_test_harness() -> Result<bool, Error> {
 }
 
 fn map_own_executable() -> Result<Bytes, Error> {
-    runner::map_file(OWN_EXECUTABLE.as_ref()).map_err(|cause: io::Error| {
+    jinni_store::map_file(OWN_EXECUTABLE.as_ref()).map_err(|cause: io::Error| {
         Error::Setup(format!("cannot read this program's file: {cause}"))
     })
 }
@@ -123,7 +95,7 @@ mod tests {
 
     #[test]
     fn the_image_that_travels_has_no_debug_info_and_still_runs() {
-        let image = Executable::read().unwrap().image;
+        let image = parcel().unwrap().original().unwrap().read().unwrap();
         let header = FileHeader64::<NativeEndian>::parse(&*image).unwrap();
         let table = header.sections(NativeEndian, &*image).unwrap();
         let size =

@@ -5,12 +5,14 @@ use std::{
     sync::OnceLock,
 };
 
-use bytes::Bytes;
 use futures::future::LocalBoxFuture;
 use jinni_proto::v1::failure::Cause;
 use serde::de::DeserializeOwned;
 
-use crate::{Error, Task, TaskContext};
+use crate::{
+    Error, Task, TaskContext,
+    blob::{Handles, Packed},
+};
 
 /// Every task type.
 #[linkme::distributed_slice]
@@ -28,7 +30,8 @@ pub trait Registered {
 }
 
 /// Decodes a task, runs it, and appends its output to the buffer.
-type Run = fn(Bytes, TaskContext, &mut Vec<u8>) -> LocalBoxFuture<'_, Result<(), (Cause, String)>>;
+type Run =
+    fn(Packed, TaskContext, &mut Vec<u8>) -> LocalBoxFuture<'_, Result<Handles, (Cause, String)>>;
 
 /// What is known of a task type once the type itself is erased.
 pub struct Registration {
@@ -63,8 +66,9 @@ impl Registration {
         *self.kind.get_or_init(|| kind_of(self.name()))
     }
 
-    pub(crate) fn decode_output<O: DeserializeOwned>(&self, value: &[u8]) -> Result<O, Error> {
-        jinni_codec::decode(value)
+    pub(crate) fn decode_output<O: DeserializeOwned>(&self, value: &Packed) -> Result<O, Error> {
+        value
+            .decode()
             .map_err(|cause| self.encoding_error(format!("its output cannot be read: {cause}")))
     }
 
@@ -80,17 +84,18 @@ pub(crate) fn kind_of(name: &str) -> u64 {
 }
 
 fn run<T: Task>(
-    body: Bytes,
+    body: Packed,
     cx: TaskContext,
     buffer: &mut Vec<u8>,
-) -> LocalBoxFuture<'_, Result<(), (Cause, String)>> {
+) -> LocalBoxFuture<'_, Result<Handles, (Cause, String)>> {
     Box::pin(async move {
-        let task: T = jinni_codec::decode(&body)
+        let task: T = body
+            .decode()
             .map_err(|cause| (Cause::Encoding, format!("it cannot be read: {cause}")))?;
         drop(body);
         let output =
             task.execute(cx).await.map_err(|error| (Cause::Error, format!("{error:#}")))?;
-        jinni_codec::encode_into(&output, buffer)
+        Handles::gather(&output, buffer)
             .map_err(|cause| (Cause::Encoding, format!("its output cannot be sent: {cause}")))
     })
 }

@@ -1,10 +1,10 @@
 //! What a user implements: a task, and what it is given when it runs.
 
-use bytes::Bytes;
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
     Error, TaskContext,
+    blob::{Handles, Packed},
     registry::{Registered, Registration},
 };
 
@@ -33,23 +33,23 @@ pub trait Submit {
 
     /// Appends the body to `buffer`, and says what type it is.
     #[doc(hidden)]
-    fn encode(self, buffer: &mut Vec<u8>) -> (&'static Registration, Result<(), Error>);
+    fn encode(self, buffer: &mut Vec<u8>) -> (&'static Registration, Result<Handles, Error>);
 
     #[doc(hidden)]
-    fn decode(task: &'static Registration, value: Bytes) -> Result<Self::Output, Error>;
+    fn decode(task: &'static Registration, value: Packed) -> Result<Self::Output, Error>;
 }
 
 #[diagnostic::do_not_recommend]
 impl<T: Task> Submit for T {
     type Output = T::Output;
 
-    fn encode(self, buffer: &mut Vec<u8>) -> (&'static Registration, Result<(), Error>) {
+    fn encode(self, buffer: &mut Vec<u8>) -> (&'static Registration, Result<Handles, Error>) {
         let task = T::registration();
-        let encoded = jinni_codec::encode_into(&self, buffer);
+        let encoded = Handles::gather(&self, buffer);
         (task, encoded.map_err(|cause| task.encoding_error(format!("it cannot be sent: {cause}"))))
     }
 
-    fn decode(task: &'static Registration, value: Bytes) -> Result<T::Output, Error> {
+    fn decode(task: &'static Registration, value: Packed) -> Result<T::Output, Error> {
         task.decode_output(&value)
     }
 }

@@ -179,7 +179,6 @@ impl<'de> Deserializer<'de> for Decoder<'_, 'de> {
     deserialize_as! {
         deserialize_string() => deserialize_str,
         deserialize_identifier() => deserialize_str,
-        deserialize_byte_buf() => deserialize_bytes,
         deserialize_unit_struct(&str) => deserialize_unit,
         deserialize_tuple(usize) => visit_seq,
         deserialize_tuple_struct(&str, usize) => visit_seq,
@@ -228,6 +227,20 @@ impl<'de> Deserializer<'de> for Decoder<'_, 'de> {
         }
         let len = self.reader.count()?;
         visitor.visit_borrowed_bytes(self.reader.slice(len)?)
+    }
+
+    #[inline]
+    fn deserialize_byte_buf<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        if self.tag != tag::BYTES {
+            return self.deserialize_bytes(visitor);
+        }
+        let len = self.reader.count()?;
+        let (bytes, mut owned) = (self.reader.slice(len)?, Vec::new());
+        if len < crate::room::LARGE_BYTES || crate::make_room(&mut owned, len).is_err() {
+            return visitor.visit_borrowed_bytes(bytes);
+        }
+        owned.extend_from_slice(bytes);
+        visitor.visit_byte_buf(owned)
     }
 
     #[inline]

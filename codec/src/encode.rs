@@ -62,6 +62,9 @@ impl<'a> Encoder<'a> {
     fn counted(self, tag: u8, bytes: &[u8]) {
         let out = self.tag(tag);
         write_count(out, bytes.len());
+        if bytes.len() >= crate::room::LARGE_BYTES {
+            _ = crate::make_room(out, bytes.len());
+        }
         out.extend_from_slice(bytes);
     }
 

@@ -56,9 +56,11 @@ mod encode;
 mod error;
 mod format;
 mod reader;
+mod room;
 mod writer;
 
 pub use decode::decode;
 pub use encode::encode_into;
 pub use error::{Error, ErrorKind};
 pub use format::MAX_DEPTH;
+pub use room::make_room;

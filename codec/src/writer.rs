@@ -73,7 +73,7 @@ impl Packer {
                 let size = self.header.declared.saturating_mul(width).saturating_add(1);
                 if size > out.spare_capacity_mut().len() {
                     // The declared count is only a hint, so failing to reserve for it is no error.
-                    _ = out.try_reserve(size);
+                    _ = crate::make_room(out, size);
                 }
                 tag
             }

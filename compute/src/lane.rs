@@ -1,24 +1,39 @@
 //! One lane on this host: its program, its unstarted tasks, and what its client has yet to fetch.
 
-use std::{collections::VecDeque, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::VecDeque,
+    path::PathBuf,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use jinni_proto::{
-    BlobId, Pace, UserId, amount, limits, names,
+    BadId, BlobId, Pace, UserId, amount, intern, limits, names,
     v1::{AdmitLane, Policy, Task},
 };
-use jinni_store::{Kind, Pin, Store};
+use jinni_store::Pin;
 use rustc_hash::FxHashMap;
 
-use crate::{ComputeOptions, wire::OWN_EXECUTABLE};
+use crate::{ComputeOptions, data::Datum, wire::OWN_EXECUTABLE};
 
 /// A runner is sent this much work at once. Less would starve it; more could wait behind a slow task.
 pub(crate) const FEED: Duration = Duration::from_millis(8);
 const MAX_FEED_TASKS: u32 = 4096;
 
-/// A task, and the claim on its body if that is a blob.
+/// A task, and the blobs that it needs.
 pub(crate) struct Held {
     pub task: Task,
-    pub body: Option<Box<Pin>>,
+    pub data: Box<[Arc<Datum>]>,
+}
+
+impl Held {
+    pub fn is_ready(&self) -> bool {
+        self.data.iter().all(|datum| datum.is_ready())
+    }
+
+    pub fn needs(&self, blob: BlobId) -> bool {
+        self.data.iter().any(|datum| datum.blob() == blob)
+    }
 }
 
 /// Lanes with the same code share warm runners.
@@ -33,7 +48,9 @@ pub(crate) struct Code {
 
 pub(crate) struct Lane {
     pub code: Code,
-    pub program: Option<Pin>,
+    pub program: Option<Arc<Datum>>,
+    /// The blobs that its tasks need. Many tasks may need one.
+    data: FxHashMap<BlobId, Weak<Datum>>,
     pub policy: Arc<Policy>,
     /// What a runner is told before its first task of this lane.
     pub briefing: AdmitLane,
@@ -41,11 +58,11 @@ pub(crate) struct Lane {
     pub has_suspended: bool,
     /// Tasks that need only a slot, and perhaps the program.
     pub queue: VecDeque<Held>,
-    /// Tasks whose bodies are on their way.
+    /// Tasks whose blobs are on their way.
     pub arriving: Vec<Held>,
     pub pace: Pace,
-    /// Large results, by task id, until the client has them.
-    pub results: FxHashMap<u64, Pin>,
+    /// The blobs of results, by task id, until the client has dealt with them.
+    pub results: FxHashMap<u64, Vec<Pin>>,
     /// How much more output and results may be sent before the client has dealt with some.
     pub credit: isize,
 }
@@ -54,8 +71,8 @@ impl Lane {
     /// An error says why this host cannot run the program.
     pub fn admit(
         admit: AdmitLane,
-        store: &Store,
         options: &ComputeOptions,
+        claim: impl FnOnce(UserId, BlobId) -> Arc<Datum>,
     ) -> Result<Self, String> {
         let user = UserId::from_wire(&admit.user).map_err(|cause| cause.to_string())?;
         let program = admit.program.clone().unwrap_or_default();
@@ -77,7 +94,8 @@ impl Lane {
                 test_harness: program.test_harness,
                 cores: policy.width(),
             },
-            program: executable.map(|blob| store.pin(user, blob, Kind::Program)),
+            program: executable.map(|blob| claim(user, blob)),
+            data: FxHashMap::default(),
             policy,
             briefing: admit,
             has_suspended: false,
@@ -90,14 +108,14 @@ impl Lane {
     }
 
     pub fn executable(&self) -> PathBuf {
-        self.program.as_ref().map_or(OWN_EXECUTABLE.into(), Pin::path)
+        self.program.as_ref().map_or(OWN_EXECUTABLE.into(), |program| program.pin.path())
     }
 
     /// Whether a free slot could start one of its tasks.
     pub fn is_runnable(&self) -> bool {
         !self.queue.is_empty()
             && self.credit > 0
-            && self.program.as_ref().is_none_or(Pin::is_present)
+            && self.program.as_ref().is_none_or(|program| program.is_ready())
     }
 
     /// How many tasks one runner should hold.
@@ -114,10 +132,24 @@ impl Lane {
         self.policy.resources.get(names::GPUS).map_or(0, |it| it.div_ceil(amount(1.0)) as usize)
     }
 
-    /// Queues the tasks whose bodies have come.
-    pub fn collect_arrivals(&mut self) {
-        let has_come = |held: &mut Held| held.body.as_deref().is_none_or(Pin::is_present);
-        self.queue.extend(self.arriving.extract_if(.., has_come));
+    /// Queues a task, or sets it aside until its blobs have come.
+    pub fn hold(
+        &mut self,
+        task: Task,
+        claim: impl Fn(UserId, BlobId) -> Arc<Datum>,
+    ) -> Result<(), BadId> {
+        let datum = |blob| {
+            let blob = BlobId::from_wire(Some(blob))?;
+            Ok(intern(&mut self.data, blob, || claim(self.code.user, blob)))
+        };
+        let data = task.blobs().map(datum).collect::<Result<_, _>>()?;
+        let held = Held { task, data };
+        if held.is_ready() {
+            self.queue.push_back(held)
+        } else {
+            self.arriving.push(held)
+        }
+        Ok(())
     }
 
     /// Puts tasks back in front, in their order.

@@ -1,5 +1,6 @@
 //! The compute service: a host's slots, its runner processes, and the facts that it publishes.
 
+mod data;
 mod facts;
 mod family;
 mod gpus;

@@ -13,7 +13,7 @@ use std::{
 use bytes::Bytes;
 use jinni_net::{Outbox, Tunnel};
 use jinni_proto::{
-    batches,
+    BlobId, batches,
     v1::{Policy, RunnerSetup, Tasks, ToRunner, failure::Cause, to_runner::Frame},
 };
 use jinni_store::Store;
@@ -27,6 +27,7 @@ use crate::{
     host::LaneKey,
     lane::{Code, Held, Lane},
     process::{Process, Reporter},
+    wire,
 };
 
 /// How much of a task's last output is quoted when it crashes.
@@ -111,6 +112,7 @@ impl Runner {
             leftovers: path_to_wire(leftovers),
             host_id: dialer.identity().peer().node.to_wire(),
             lookups: (surroundings.lookups)(),
+            addresses: (surroundings.addresses)(),
         };
         outbox.send(ToRunner { frame: Some(Frame::Setup(setup)) });
         let id = process.id();
@@ -211,17 +213,22 @@ impl Runner {
         revoked
     }
 
-    /// Crosses off an answered task. False if it is not the one that was due.
-    pub fn answer(&mut self, id: u64, now: Instant) -> bool {
+    /// Crosses off an answered task. `None` if it is not the one that was due.
+    pub fn answer(&mut self, id: u64, now: Instant) -> Option<Held> {
         (self.has_answered, self.is_suspended, self.last_progress) = (true, false, now);
-        let was_due = self.sent.pop_front_if(|(_, held)| held.task.id == id).is_some();
+        let due = self.sent.pop_front_if(|(_, held)| held.task.id == id);
         self.rest_if_done();
-        was_due
+        due.map(|(_, held)| held)
     }
 
-    /// Where the runner has left a task's large result.
-    pub fn result_file(&self, id: u64) -> PathBuf {
-        self.results_folder.join(id.to_string())
+    /// Whether it is running tasks that need blobs.
+    pub fn works_on_data(&self) -> bool {
+        !self.is_suspended && self.sent.iter().any(|(_, held)| !held.data.is_empty())
+    }
+
+    /// Where the runner has left a blob that a task made.
+    pub fn result_file(&self, task: u64, blob: BlobId) -> PathBuf {
+        self.results_folder.join(wire::result_name(task, blob))
     }
 
     /// Notes output, and returns the id of the task that wrote it, if that is still unanswered.

@@ -17,7 +17,7 @@ use jinni_proto::v1::{
     compute_server::{self, ComputeServer},
 };
 use jinni_proto::{Attributes, Value, names};
-use jinni_store::Store;
+use jinni_store::{Limits, Store};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tonic::{Request, Response, Status, Streaming};
@@ -39,6 +39,8 @@ pub struct ComputeOptions {
     pub folder: PathBuf,
     /// Whether `folder` should be deleted even if this process is killed.
     pub is_temporary: bool,
+    /// How much of the disk its blobs may take.
+    pub cache: Limits,
     /// Programs with this label are run from this process's own executable. Empty for none.
     pub preinstalled: String,
 }
@@ -51,6 +53,8 @@ pub struct Surroundings {
     pub dialer: Dialer,
     /// Where runners that are members of a group let each other in.
     pub doors: Doors,
+    /// Where this host is now.
+    pub addresses: Box<dyn Fn() -> Vec<String> + Send + Sync>,
     /// Where lookups are now.
     pub lookups: Box<dyn Fn() -> Vec<String> + Send + Sync>,
 }
@@ -63,6 +67,7 @@ impl ComputeOptions {
             slots: facts.get(names::CORES).and_then(Value::as_number).unwrap_or(1.0) as u32,
             folder,
             is_temporary: false,
+            cache: Limits::default(),
             preinstalled: String::new(),
         }
     }
@@ -87,7 +92,7 @@ impl Compute {
         // What an earlier run's tasks left, perhaps with permissions that keep it there.
         let _ = fs::remove_dir_all(options.scratch());
         fs::create_dir_all(options.scratch())?;
-        let store = Store::open(options.folder.join("blobs"))?;
+        let store = Store::open(options.folder.join("blobs-v1"), options.cache)?;
         let (events, inbox) = mpsc::channel(EVENT_QUEUE);
         let host = Host::new(options, surroundings, store.clone(), events.clone());
         Ok(Self {

@@ -12,7 +12,7 @@ use std::{
 
 use bytes::{Buf, BytesMut};
 use jinni_net::{Tunnel, descriptors};
-use jinni_proto::limits::MESSAGE_BYTES;
+use jinni_proto::{BlobId, limits::MESSAGE_BYTES};
 use prost::Message;
 
 use crate::Turnstile;
@@ -30,6 +30,11 @@ pub const BEFORE_MAIN: &str = "before-main";
 pub const NICENESS: i32 = 10;
 
 const LENGTH_BYTES: usize = size_of::<u32>();
+
+/// What a runner calls the file in which it leaves a blob that a task has made.
+pub fn result_name(task: u64, blob: BlobId) -> String {
+    format!("{task}-{blob}")
+}
 
 /// Appends one frame to `buffer`.
 pub fn encode(message: &impl Message, buffer: &mut Vec<u8>) {

@@ -92,6 +92,17 @@ impl Item {
         self.attributes.get(names::NAME).map_or_else(|| self.id.short(), Value::to_string)
     }
 
+    /// Enough to reach it, if it is a node.
+    pub fn reference(&self) -> v1::HostRef {
+        let mbit = self.attributes.get(names::BANDWIDTH).and_then(Value::as_number);
+        v1::HostRef {
+            id: self.id.to_wire(),
+            name: self.name(),
+            addresses: self.addresses.clone(),
+            bandwidth_mbit: mbit.unwrap_or(0.0),
+        }
+    }
+
     /// Checks that it is within every limit, and safe to show.
     pub fn check(&self) -> Result<(), ItemError> {
         check_types(&self.types)?;

@@ -9,7 +9,7 @@ use std::{
 use futures::future::BoxFuture;
 use hyper::{body::Incoming, client::conn::http2};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use jinni_proto::UserId;
+use jinni_proto::{NodeId, UserId};
 use tokio_util::sync::CancellationToken;
 use tonic::body::Body;
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
@@ -21,6 +21,9 @@ use crate::{Peer, Transport, gate, identity::SERVER_NAME};
 pub(crate) const STREAM_WINDOW_BYTES: u32 = 8 << 20;
 pub(crate) const CONNECTION_WINDOW_BYTES: u32 = 64 << 20;
 pub(crate) const FRAME_BYTES: u32 = 1 << 20;
+
+/// Names the host that a [relayed](Connection::bound_for) call is for.
+pub const HOST_HEADER: &str = "jinni-host";
 
 /// Leases decide who is alive. Pings end the calls to a silent server that no lease covers.
 const PING_INTERVAL: Duration = Duration::from_secs(3);
@@ -36,6 +39,7 @@ pub struct Connection {
     address: Arc<str>,
     closed: CancellationToken,
     acting_for: Option<UserId>,
+    bound_for: Option<NodeId>,
 }
 
 impl Connection {
@@ -60,12 +64,24 @@ impl Connection {
             // The calls in flight report the error.
             let _ = driver.await;
         });
-        Ok(Self { sender, peer, address: address.into(), closed, acting_for: None })
+        Ok(Self {
+            sender,
+            peer,
+            address: address.into(),
+            closed,
+            acting_for: None,
+            bound_for: None,
+        })
     }
 
     /// Makes its calls count as `user`'s.
     pub fn acting_for(self, user: UserId) -> Self {
         Self { acting_for: Some(user), ..self }
+    }
+
+    /// Asks the broker at the other end to pass its calls on to `host`.
+    pub fn bound_for(self, host: NodeId) -> Self {
+        Self { bound_for: Some(host), ..self }
     }
 
     /// Resolves when the connection has failed.
@@ -112,6 +128,9 @@ impl tower::Service<http::Request<Body>> for Connection {
             Err(error) => return Box::pin(std::future::ready(Err(error.into()))),
         }
         gate::stamp(request.headers_mut(), self.acting_for);
+        if let Some(Ok(host)) = self.bound_for.map(|host| host.to_string().parse()) {
+            request.headers_mut().insert(HOST_HEADER, host);
+        }
         let response = self.sender.send_request(request);
         Box::pin(async { Ok(response.await?) })
     }

@@ -24,7 +24,7 @@ mod token;
 mod tunnel;
 
 pub use alarm::Alarm;
-pub use connection::Connection;
+pub use connection::{Connection, HOST_HEADER};
 pub use credential::{Authority, Credential, CredentialError, Role};
 pub use dial::{DialError, Dialer};
 pub use door::{Door, Doors, Passage};

@@ -1,5 +1,6 @@
 //! A node: any of lookup, broker and compute in one process, behind one port, under one lease.
 
+mod bandwidth;
 mod holds;
 
 use std::{io, sync::Arc, time::Duration};
@@ -9,7 +10,7 @@ use jinni_compute::{Compute, ComputeOptions, LoadMeter, Surroundings};
 use jinni_lookup::{Discovery, DiscoveryOptions, Item, ItemError, JoinManager, LookupService};
 use jinni_net::{Dialer, Listener, Server};
 use jinni_proto::{Attributes, names, service};
-use jinni_store::{Relay, StoreService};
+use jinni_store::{Addresses, Courier, Meter, Reading, Store, StoreService};
 use tokio::{sync::watch, time::MissedTickBehavior};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -53,6 +54,7 @@ pub struct Node {
     holds: Holds,
     stop: tokio::sync::oneshot::Sender<()>,
     registration: AbortOnDropHandle<()>,
+    _survey: Option<AbortOnDropHandle<std::convert::Infallible>>,
     _server: AbortOnDropHandle<std::convert::Infallible>,
 }
 
@@ -90,6 +92,7 @@ impl Node {
                 attributes: facts.clone().into_iter().chain(overrides.clone()).collect(),
                 dialer: dialer.clone(),
                 doors: server.doors().clone(),
+                addresses: Box::new(listener.locator()),
                 lookups: Box::new(move || lookups.addresses()),
             };
             Compute::start(options, surroundings).map_err(|cause| NodeError::Folder(folder, cause))
@@ -101,7 +104,13 @@ impl Node {
             types.push(service::COMPUTE.to_owned());
         }
 
+        let (courier, link) = (Courier::new(dialer, None), Meter::default());
+        let is_measured = compute.is_some() && !overrides.contains_key(names::BANDWIDTH);
+        let survey = bandwidth::keep_measured(discovery.clone(), courier.clone(), link.clone());
+        let _survey = (is_measured && listener.port().is_some())
+            .then(|| AbortOnDropHandle::new(tokio::spawn(survey)));
         let mut description = Description {
+            link: link.watch(),
             locate: Box::new(locate),
             meter: compute.as_ref().map(|_| LoadMeter::new()),
             standing: broker.as_ref().map(Broker::standing),
@@ -120,18 +129,20 @@ impl Node {
         }));
 
         let store = compute.as_ref().map(|compute| compute.store().clone());
-        let relay =
-            broker.map(|it| Relay { dialer, addresses: Arc::new(move |host| it.addresses(host)) });
-        if store.is_some() || relay.is_some() {
-            server = server.with(StoreService { node, store, relay }.into_server());
-        }
+        let hosts = broker.map(|it| Arc::new(move |host| it.addresses(host)) as Addresses);
+        let server = server.with(StoreService::new(store, courier, link).into_server(hosts));
         let _server = AbortOnDropHandle::new(tokio::spawn(server.serve(listener)));
-        Ok(Self { discovery, compute, holds, stop, registration, _server })
+        Ok(Self { discovery, compute, holds, stop, registration, _survey, _server })
     }
 
     /// The node's view of the lookups.
     pub fn discovery(&self) -> &Discovery {
         &self.discovery
+    }
+
+    /// Its blobs, if it is a host.
+    pub fn store(&self) -> Option<&Store> {
+        self.compute.as_ref().map(Compute::store)
     }
 
     /// Takes no more tasks, and waits for those that are running.
@@ -154,6 +165,7 @@ impl Node {
 struct Description {
     locate: Box<dyn Fn() -> Vec<String> + Send + Sync>,
     meter: Option<LoadMeter>,
+    link: watch::Receiver<Reading>,
     standing: Option<watch::Receiver<Standing>>,
     overrides: Attributes,
 }
@@ -165,6 +177,12 @@ impl Description {
         item.attributes.extend(main.map(|it| (names::ADDRESS.into(), it.ip().to_string().into())));
         item.attributes.extend(self.meter.iter_mut().flat_map(LoadMeter::sample));
         self.note_standing(item);
+        self.note_link(item);
+    }
+
+    fn note_link(&mut self, item: &mut Item) {
+        let mbit = self.link.borrow_and_update().mbit.map(|mbit| (mbit * 10.0).round() / 10.0);
+        item.attributes.extend(mbit.map(|mbit| (names::BANDWIDTH.into(), mbit.into())));
         item.attributes.extend(self.overrides.clone());
     }
 
@@ -184,6 +202,7 @@ impl Description {
             let updated = tokio::select! {
                 _ = ticks.tick() => manager.update(|item| self.refresh(item)),
                 Some(()) = standing_changed => manager.update(|item| self.note_standing(item)),
+                Ok(()) = self.link.changed() => manager.update(|item| self.note_link(item)),
             };
             if let Err(error) = updated {
                 tracing::warn!("cannot publish this node's attributes: {error}");

@@ -23,6 +23,8 @@ pub mod names {
     pub const GPUS: &str = "gpus";
     /// One core's measured speed; higher is faster.
     pub const SPEED: &str = "speed";
+    /// The measured rate of the host's link, in Mbit/s.
+    pub const BANDWIDTH: &str = "bandwidth_mbit";
     /// How many cores are busy.
     pub const LOAD: &str = "load";
     /// How many hosts a broker reaches.

@@ -1,5 +1,7 @@
 //! Splits tasks and outcomes into messages that stay within the size limit.
 
+use prost::Message;
+
 use crate::{limits, v1};
 
 /// Leaves room under [`limits::MESSAGE_BYTES`] for the entry that crosses it.
@@ -15,14 +17,15 @@ pub trait Weigh {
 
 impl Weigh for v1::Task {
     fn weight(&self) -> usize {
-        ENTRY_BYTES + self.body.len()
+        ENTRY_BYTES + self.body.len() + self.handles.as_deref().map_or(0, Message::encoded_len)
     }
 }
 
 impl Weigh for v1::Outcome {
     fn weight(&self) -> usize {
         let failure = self.failure.as_ref().map_or(0, |it| it.message.len() + it.host.len());
-        ENTRY_BYTES + self.value.len() + failure
+        let handles = self.handles.as_deref().map_or(0, Message::encoded_len);
+        ENTRY_BYTES + self.value.len() + failure + handles
     }
 }
 
@@ -44,8 +47,6 @@ pub fn batches<T: Weigh>(entries: impl IntoIterator<Item = T>) -> impl Iterator<
 
 #[cfg(test)]
 mod tests {
-    use prost::Message;
-
     use super::*;
 
     #[test]

@@ -100,33 +100,49 @@ impl From<ServiceId> for NodeId {
     }
 }
 
-/// A blob, named by its content. It displays as the hash in hex.
+/// A blob's name. It displays as the hash in hex.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
 pub struct BlobId {
-    /// The BLAKE3 of the content.
+    /// The BLAKE3 of the content, unless the blob is transient.
     pub hash: blake3::Hash,
     /// The length of the content.
     pub size: u64,
+    /// It is used once and never cached, so its name is random, and nobody spends time hashing it.
+    pub is_transient: bool,
 }
 
 impl BlobId {
     /// Hashes `content`.
     pub fn of(content: &[u8]) -> Self {
-        Self { hash: blake3::hash(content), size: content.len() as u64 }
+        Self { hash: blake3::hash(content), size: content.len() as u64, is_transient: false }
+    }
+
+    /// A new name for a task's large argument or result.
+    pub fn transient(size: usize) -> Self {
+        Self { size: size as u64, is_transient: true, ..Self::of(Uuid::new_v4().as_bytes()) }
     }
 
     /// Reads the wire form, which must be present and within [`limits::BLOB_BYTES`].
     pub fn from_wire(blob: Option<&v1::Blob>) -> Result<Self, BadId> {
-        blob.filter(|blob| blob.size <= limits::BLOB_BYTES)
-            .and_then(|blob| {
-                Some(Self { hash: blake3::Hash::from_slice(&blob.hash).ok()?, size: blob.size })
-            })
-            .ok_or(BadId("blob id"))
+        let read = |blob: &v1::Blob| {
+            let hash = blake3::Hash::from_slice(&blob.hash).ok()?;
+            Some(Self { hash, size: blob.size, is_transient: blob.transient })
+        };
+        blob.filter(|blob| blob.size <= limits::BLOB_BYTES).and_then(read).ok_or(BadId("blob id"))
     }
 
     /// The wire form.
     pub fn to_wire(self) -> v1::Blob {
-        v1::Blob { hash: Bytes::copy_from_slice(self.hash.as_bytes()), size: self.size }
+        let hash = Bytes::copy_from_slice(self.hash.as_bytes());
+        v1::Blob { hash, size: self.size, transient: self.is_transient }
+    }
+}
+
+impl v1::Blob {
+    /// What stands for `user`'s copy of this blob in a [`v1::Stock`].
+    pub fn stock_number(&self, user: UserId) -> u64 {
+        let head = |bytes: &[u8]| bytes.first_chunk().map_or(0, |it| u64::from_le_bytes(*it));
+        head(&self.hash) ^ head(user.0.as_bytes())
     }
 }
 

@@ -3,6 +3,7 @@
 mod attribute;
 mod batch;
 mod id;
+mod intern;
 pub mod limits;
 mod message;
 mod pace;
@@ -11,6 +12,7 @@ mod policy;
 pub use attribute::{AttributeError, Attributes, Value, check_attribute, names};
 pub use batch::{Weigh, batches};
 pub use id::{BadId, BlobId, GridId, NodeId, ServiceId, UserId};
+pub use intern::intern;
 pub use pace::Pace;
 pub use policy::{Rank, Turns, amount, capacity};
 
@@ -40,4 +42,7 @@ pub mod service {
         broker_server::SERVICE_NAME as BROKER, compute_server::SERVICE_NAME as COMPUTE,
         lookup_server::SERVICE_NAME as LOOKUP,
     };
+
+    /// A node offers at least one of these.
+    pub const ALL: [&str; 3] = [LOOKUP, BROKER, COMPUTE];
 }

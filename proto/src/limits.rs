@@ -6,10 +6,10 @@ pub const MESSAGE_BYTES: usize = 4 << 20;
 pub const INLINE_BYTES: usize = 256 << 10;
 /// The longest error or panic message; the rest is cut.
 pub const FAILURE_BYTES: usize = 16 << 10;
-/// The largest argument, result or program.
+/// The largest blob, argument, result or program.
 pub const BLOB_BYTES: u64 = 64 << 30;
-/// The largest part of a blob in one message.
-pub const CHUNK_BYTES: usize = 1 << 20;
+/// The most blob handles in one task or one output.
+pub const HANDLES: usize = 16_384;
 /// How much of a lane's output and results a host sends ahead of the client, for each slot.
 pub const CREDIT_BYTES: usize = 4 << 20;
 /// The longest attribute name.

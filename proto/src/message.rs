@@ -17,6 +17,21 @@ impl v1::Task {
     pub fn body_bytes(&self) -> u64 {
         self.large_body.as_ref().map_or(self.body.len() as u64, |blob| blob.size)
     }
+
+    /// The blobs whose handles are in it.
+    pub fn named_blobs(&self) -> impl Iterator<Item = &v1::Blob> + Clone {
+        self.handles.iter().flat_map(|it| &it.handles).filter_map(|it| it.blob.as_ref())
+    }
+
+    /// Every blob that its host must have before it starts.
+    pub fn blobs(&self) -> impl Iterator<Item = &v1::Blob> {
+        self.large_body.as_deref().into_iter().chain(self.named_blobs())
+    }
+
+    /// Whether there is any such blob.
+    pub fn has_blobs(&self) -> bool {
+        self.large_body.is_some() || self.handles.is_some()
+    }
 }
 
 impl v1::Outcome {
@@ -25,6 +40,11 @@ impl v1::Outcome {
         message.truncate(message.floor_char_boundary(FAILURE_BYTES));
         let failure = v1::Failure { cause: cause.into(), message, host: String::new() };
         Self { id, failure: Some(Box::new(failure)), ..Self::default() }
+    }
+
+    /// Whether its host keeps blobs for it until a receipt comes.
+    pub fn has_blobs(&self) -> bool {
+        self.large_value.is_some() || self.handles.is_some()
     }
 
     /// Names the host in its failure, if it has one.

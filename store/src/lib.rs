@@ -1,9 +1,23 @@
-//! Content-addressed blobs: a host's disk cache, and transfer to and from it.
+//! Content-addressed blobs: a host's disk cache, and their way from one machine to many.
+//!
+//! A [`Store`] is the cache, and [`StoreService`] serves it. A sender describes a blob with a
+//! [`Parcel`], and has a [`Courier`] deliver that to each host that wants it.
 
-mod disk;
+mod cache;
+mod content;
+mod courier;
+mod error;
+mod meter;
+mod parcel;
+mod plan;
 mod service;
-mod transfer;
+mod tree;
 
-pub use disk::{Kind, Pin, Store};
-pub use service::{Relay, StoreService};
-pub use transfer::{compressed_chunks, get, plain_chunks, put, wants};
+pub use cache::{Limits, Pin, Store, file_name};
+pub use content::{Content, Read};
+pub use courier::{Claim, Courier, Delivery, Terms, map_file};
+pub use error::Error;
+pub use meter::{Meter, Reading, mbit};
+pub use parcel::{Original, Parcel};
+pub use plan::SMALL_BYTES;
+pub use service::{Addresses, Relayed, StoreService};

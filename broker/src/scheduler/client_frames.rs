@@ -100,7 +100,7 @@ impl Scheduler {
         };
         let reason: String = reason.chars().take(MAX_REASON_CHARS).collect();
         job.excluded.insert(id, (reason.clone(), now + EXCLUSION));
-        let exclusion = Exclusion { host: Some(host.reference()), reason: reason.clone() };
+        let exclusion = Exclusion { host: Some(host.item.reference()), reason: reason.clone() };
         self.actions.push(Action::ToClient(key, from_broker::Frame::Excluded(exclusion)));
         for lane in job.lanes.values().copied().collect::<Vec<_>>() {
             self.withdraw(lane, id, &reason);
@@ -146,9 +146,11 @@ impl Scheduler {
                     limits::INLINE_BYTES
                 )));
             }
-            if let Some(blob) = &task.large_body {
-                BlobId::from_wire(Some(blob))?;
+            if task.named_blobs().count() > limits::HANDLES {
+                return Err(Status::invalid_argument("a task names too many blobs"));
             }
+            task.blobs().try_for_each(|blob| BlobId::from_wire(Some(blob)).map(drop))?;
+            lane.has_data |= task.handles.is_some();
             body_bytes += task.body_bytes();
             lane.held_bytes += task.weight();
         }
@@ -162,7 +164,11 @@ impl Scheduler {
         if lane.queue.is_empty() {
             self.turns.push_back(lane.policy.rank(), key);
         }
-        lane.queue.extend(tasks.into_iter().map(|task| Queued { task, kills: 0 }));
+        lane.queue.extend(tasks.into_iter().map(|task| Queued {
+            task,
+            kills: 0,
+            refusers: Box::default(),
+        }));
         Ok(())
     }
 

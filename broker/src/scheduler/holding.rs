@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use jinni_proto::v1::Policy;
+use jinni_proto::v1::{Policy, Task};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{HORIZON, lane::Queued};
@@ -65,6 +65,10 @@ impl Holding {
 
     pub fn backlog(&self) -> Duration {
         self.cost * self.breadth() as u32
+    }
+
+    pub fn tasks(&self) -> impl Iterator<Item = &Task> {
+        self.tasks.values().map(|queued| &queued.task)
     }
 
     pub fn insert(&mut self, queued: Queued) {

@@ -9,10 +9,10 @@ use std::{
 
 use jinni_lookup::Item;
 use jinni_proto::{
-    Rank, Value, capacity, names,
-    v1::{HostRef, Policy, Welcome},
+    Rank, UserId, Value, capacity, names,
+    v1::{Blob, Policy, Stock, Welcome},
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     HORIZON, Job, LaneKey,
@@ -25,16 +25,22 @@ const COLD_PENALTY: f64 = 4.0;
 /// How much slower a full host counts than an empty one: its cores share caches and power.
 const CROWDING_PENALTY: f64 = 0.25;
 const MAX_SLOTS: u32 = 1 << 16;
+const MAX_STOCK: usize = 1 << 18;
+const USUAL_MBIT: f64 = 1000.0;
 
 pub(super) struct Host {
     pub item: Arc<Item>,
     /// Zero until the host has said, and once it is draining.
     pub slots: usize,
-    welcome: Welcome,
+    preinstalled: String,
+    /// The blobs that it has, by their numbers.
+    stock: FxHashSet<u64>,
     draining: bool,
     speed: f64,
     cores: f64,
     load: f64,
+    /// 0 if unknown.
+    mbit: f64,
     holdings: FxHashMap<LaneKey, Holding>,
     /// The sums over `holdings` of their breadths, and by rank of their backlogs.
     held: usize,
@@ -62,11 +68,13 @@ impl Host {
         let mut host = Self {
             item: item.clone(),
             slots: 0,
-            welcome: Welcome::default(),
+            preinstalled: String::new(),
+            stock: FxHashSet::default(),
             draining: false,
             speed: 0.0,
             cores: 0.0,
             load: 0.0,
+            mbit: 0.0,
             holdings: FxHashMap::default(),
             held: 0,
             backlog: BTreeMap::new(),
@@ -80,21 +88,32 @@ impl Host {
         self.speed = number(names::SPEED).max(1.0);
         self.cores = number(names::CORES).max(1.0);
         self.load = number(names::LOAD);
+        self.mbit = number(names::BANDWIDTH);
         self.item = item;
     }
 
     pub fn welcome(&mut self, welcome: Welcome) {
         self.slots = if self.draining { 0 } else { welcome.slots.min(MAX_SLOTS) as usize };
-        self.welcome = welcome;
+        self.preinstalled = welcome.preinstalled;
+        self.restock(welcome.stock.unwrap_or_default());
+    }
+
+    pub fn restock(&mut self, Stock { gained, lost }: Stock) {
+        lost.iter().for_each(|number| _ = self.stock.remove(number));
+        self.stock.extend(gained.into_iter().take(MAX_STOCK - self.stock.len()));
+    }
+
+    pub fn has(&self, blob: &Blob, user: UserId) -> bool {
+        self.stock.contains(&blob.stock_number(user))
+    }
+
+    pub fn transfer_time(&self, bytes: u64) -> Duration {
+        let mbit = if self.mbit > 0.0 { self.mbit.max(1.0) } else { USUAL_MBIT };
+        Duration::from_secs_f64(bytes as f64 * 8e-6 / mbit)
     }
 
     pub fn drain(&mut self) {
         (self.draining, self.slots) = (true, 0);
-    }
-
-    pub fn reference(&self) -> HostRef {
-        let Item { id, addresses, .. } = &*self.item;
-        HostRef { id: id.to_wire(), name: self.item.name(), addresses: addresses.clone() }
     }
 
     pub fn objection(&self, lane: &Lane, job: &Job) -> Option<Objection> {
@@ -116,14 +135,10 @@ impl Host {
 
     /// Whether the host can start the lane's tasks without being sent their program.
     pub fn is_warm(&self, key: LaneKey, job: &Job) -> bool {
-        let is_cached = |hash| {
-            let user = job.user.to_wire();
-            self.welcome.programs.iter().any(|it| it.hash == hash && it.user == user)
-        };
-        let executables = job.program.builds.iter().filter_map(|it| it.executable.as_ref());
+        let mut executables = job.program.builds.iter().filter_map(|it| it.executable.as_ref());
         self.holding(key).is_some_and(|holding| holding.proven)
-            || job.program.is_preinstalled(&self.welcome.preinstalled)
-            || executables.map(|blob| &blob.hash).any(is_cached)
+            || job.program.is_preinstalled(&self.preinstalled)
+            || executables.any(|blob| self.has(blob, job.user))
     }
 
     /// How fast one more task would run here, if `planned` others were sent first.

@@ -60,6 +60,7 @@ impl Scheduler {
                 host.welcome(welcome);
                 self.reconsider(id);
             }
+            Frame::Stock(stock) => host.restock(stock),
             Frame::Draining(_) => {
                 host.drain();
                 self.reconsider(id);
@@ -77,16 +78,22 @@ impl Scheduler {
             Frame::Returned(returned) => self.on_returned(id, returned, now),
             Frame::Output(output) => {
                 if let Some(lane) = open(output.lane) {
-                    let output =
-                        Output { lane: lane.number, host: Some(host.reference().into()), ..output };
+                    let output = Output {
+                        lane: lane.number,
+                        host: Some(host.item.reference().into()),
+                        ..output
+                    };
                     self.actions
                         .push(Action::ToClient(lane.job, from_broker::Frame::Output(output)));
                 }
             }
             Frame::BlobWanted(wanted) => {
                 if let Some(lane) = open(wanted.lane) {
-                    let wanted =
-                        BlobWanted { lane: lane.number, host: Some(host.reference()), ..wanted };
+                    let wanted = BlobWanted {
+                        lane: lane.number,
+                        host: Some(host.item.reference()),
+                        ..wanted
+                    };
                     let frame = from_broker::Frame::BlobWanted(wanted);
                     self.actions.push(Action::ToClient(lane.job, frame));
                 }
@@ -105,25 +112,33 @@ impl Scheduler {
             return;
         };
         lane.pace.observe(&results);
-        let (mut reruns, mut unwanted) = (Vec::new(), Vec::new());
-        let mut has_large_value = false;
+        let (mut reruns, mut refused, mut unwanted) = (Vec::new(), Vec::new(), Vec::new());
+        let mut has_blobs = false;
         let answered = host.change(key, |holding| {
             (holding.cost, holding.proven, holding.last_progress) = (lane.cost(), true, now);
             holding.suspected = None;
             // Only the host that holds a task can answer it, so no task is answered twice.
             results.outcomes.retain(|outcome| {
                 let Some(mut queued) = holding.remove(outcome.id) else {
-                    unwanted.extend(outcome.large_value.as_ref().map(|_| outcome.id));
+                    unwanted.extend(outcome.has_blobs().then_some(outcome.id));
                     return false;
                 };
-                if outcome.failure.as_ref().is_some_and(|it| it.cause() == Cause::Killed) {
+                let cause = outcome.failure.as_ref().map(|failure| failure.cause());
+                if cause == Some(Cause::NoRoom) {
+                    queued.refusers = [&queued.refusers[..], &[id]].concat().into();
+                    if lane.eligible.iter().any(|host| !queued.refusers.contains(host)) {
+                        lane.has_data = true;
+                        refused.push(queued);
+                        return false;
+                    }
+                } else if cause == Some(Cause::Killed) {
                     queued.kills += 1;
                     if queued.kills < MAX_KILLS && !lane.policy.at_most_once {
                         reruns.push(queued);
                         return false;
                     }
                 }
-                has_large_value |= outcome.large_value.is_some();
+                has_blobs |= outcome.has_blobs();
                 lane.held_bytes -= queued.task.weight();
                 true
             });
@@ -137,14 +152,15 @@ impl Scheduler {
         }
         if answered == Some(true) {
             results.lane = lane.number;
-            results.host = (has_large_value || results.credit > 0 || lane.policy.listened)
-                .then(|| Box::new(host.reference()));
+            results.host = (has_blobs || results.credit > 0 || lane.policy.listened)
+                .then(|| Box::new(host.item.reference()));
             self.actions.push(Action::ToClient(lane.job, from_broker::Frame::Results(results)));
         }
         if !reruns.is_empty() {
             let name = host.item.name();
             self.rerun(key, reruns, &name, "its process was killed");
         }
+        self.requeue(key, refused);
     }
 
     fn on_returned(&mut self, id: ServiceId, returned: Returned, now: Instant) {

@@ -11,7 +11,7 @@ use jinni_proto::{
     Pace, ServiceId,
     v1::{OpenLane, Policy, Task},
 };
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{HORIZON, JobKey};
 
@@ -19,11 +19,14 @@ use super::{HORIZON, JobKey};
 const MAX_TASKS_PER_SLOT: u32 = 8192;
 /// Bytes count as time, at about a gigabit a second, so that bulky tasks are not queued deep.
 const NANOS_PER_BYTE: u64 = 10;
+const BULKY_BYTES: u64 = 64 << 10;
 
 pub(super) struct Queued {
     pub task: Task,
     /// How often something outside has killed its runner.
     pub kills: u8,
+    /// The hosts that have had no room for its blobs.
+    pub refusers: Box<[ServiceId]>,
 }
 
 pub(super) struct Lane {
@@ -42,6 +45,10 @@ pub(super) struct Lane {
     pub pace: Pace,
     /// The mean size of the latest tasks' bodies.
     pub body_bytes: u64,
+    /// Whether it has had a task that does not suit every host alike.
+    pub has_data: bool,
+    /// Since when each host has had a slot free, and no task whose blobs it has.
+    pub idle_since: FxHashMap<ServiceId, Instant>,
     pub stall: Option<Stall>,
 }
 
@@ -65,6 +72,8 @@ impl Lane {
             held_bytes: 0,
             pace: Pace::default(),
             body_bytes: 0,
+            has_data: false,
+            idle_since: FxHashMap::default(),
             stall: None,
         }
     }
@@ -72,6 +81,8 @@ impl Lane {
     /// How much of a host's queue one task takes up.
     pub fn cost(&self) -> Duration {
         let transfer = Duration::from_nanos(self.body_bytes.saturating_mul(NANOS_PER_BYTE));
-        self.pace.within(transfer.clamp(HORIZON / MAX_TASKS_PER_SLOT, HORIZON), HORIZON)
+        // Behind each bulky task waits another, whose body comes while the first runs.
+        let most = if self.body_bytes > BULKY_BYTES { HORIZON / 2 } else { HORIZON };
+        self.pace.within(transfer.clamp(HORIZON / MAX_TASKS_PER_SLOT, most), most)
     }
 }

@@ -8,6 +8,7 @@ mod holding;
 mod host;
 mod host_frames;
 mod lane;
+mod locality;
 mod placement;
 mod rebalance;
 mod sharing;

@@ -7,7 +7,12 @@ use jinni_proto::{
     v1::{AdmitLane, Policy, Tasks, to_host::Frame},
 };
 
-use super::{Action, LaneKey, Scheduler, holding::Holding, host::Host, lane::Lane};
+use super::{
+    Action, LaneKey, Scheduler,
+    holding::Holding,
+    host::Host,
+    lane::{Lane, Queued},
+};
 
 /// A resource on a host.
 type Claim = (ServiceId, String);
@@ -31,19 +36,51 @@ impl Scheduler {
         while let Some((rank, key)) = self.turns.get(index)
             && self.hosts.values().any(|host| !host.headroom(rank).is_zero())
         {
-            let shares = self.plan(key, &claims);
-            if shares.is_empty() {
+            if !self.place(key, &claims, now) {
                 claims.extend(self.claims(key));
                 index += 1;
                 continue;
-            }
-            for (host, count) in shares {
-                self.send(key, host, count, now);
             }
             self.turns.remove(index);
             served.extend((!self.lanes[&key].queue.is_empty()).then_some((rank, key)));
         }
         served.into_iter().for_each(|(rank, key)| self.turns.push_back(rank, key));
+    }
+
+    /// Returns whether any task was sent.
+    fn place(&mut self, key: LaneKey, claims: &[Claim], now: Instant) -> bool {
+        let Lane { queue, has_data, .. } = &self.lanes[&key];
+        let queued = queue.len();
+        if *has_data {
+            self.place_by_data(key, claims, now);
+        } else {
+            for (host, count) in self.plan(key, claims, &[]) {
+                let lane = self.lanes.get_mut(&key);
+                let tasks = lane.map(|lane| lane.queue.drain(..count).collect());
+                self.send(key, host, tasks.unwrap_or_default(), now);
+            }
+        }
+        self.lanes[&key].queue.len() < queued
+    }
+
+    /// As the plan would, but each host gets only tasks that suit it. One that finds none stands
+    /// aside, and the rest are planned again.
+    fn place_by_data(&mut self, key: LaneKey, claims: &[Claim], now: Instant) {
+        for is_near in [true, false] {
+            let mut passed_over = Vec::new();
+            loop {
+                let shares = self.plan(key, claims, &passed_over);
+                let known = passed_over.len();
+                for (host, count) in shares {
+                    let tasks = self.pick(key, host, count, is_near, now);
+                    passed_over.extend((tasks.len() < count).then_some(host));
+                    self.send(key, host, tasks, now);
+                }
+                if passed_over.len() == known {
+                    break;
+                }
+            }
+        }
     }
 
     /// A lane that waits for resources keeps those behind it from taking them on one host, the
@@ -66,7 +103,12 @@ impl Scheduler {
         nearest.into_iter().flatten().map(|(_, id, name)| (id, name)).collect()
     }
 
-    fn plan(&self, key: LaneKey, claims: &[Claim]) -> Vec<(ServiceId, usize)> {
+    fn plan(
+        &self,
+        key: LaneKey,
+        claims: &[Claim],
+        without: &[ServiceId],
+    ) -> Vec<(ServiceId, usize)> {
         let lane = &self.lanes[&key];
         let job = &self.jobs[&lane.job];
         let offer = |id: &ServiceId| {
@@ -82,7 +124,8 @@ impl Scheduler {
                 count: 0,
             })
         };
-        let mut offers: Vec<_> = lane.eligible.iter().filter_map(offer).collect();
+        let mut offers: Vec<_> =
+            lane.eligible.iter().filter(|id| !without.contains(id)).filter_map(offer).collect();
         let mut left = lane.queue.len();
 
         let merit =
@@ -110,8 +153,9 @@ impl Scheduler {
         offers.iter().filter(|it| it.count > 0).map(|it| (it.host.item.id, it.count)).collect()
     }
 
-    fn send(&mut self, key: LaneKey, id: ServiceId, count: usize, now: Instant) {
-        let (Some(lane), Some(host)) = (self.lanes.get_mut(&key), self.hosts.get_mut(&id)) else {
+    fn send(&mut self, key: LaneKey, id: ServiceId, tasks: Vec<Queued>, now: Instant) {
+        let host = self.hosts.get_mut(&id).filter(|_| !tasks.is_empty());
+        let (Some(lane), Some(host)) = (self.lanes.get_mut(&key), host) else {
             return;
         };
         if host.holding(key).is_none() {
@@ -132,7 +176,7 @@ impl Scheduler {
             if holding.unsuspended() == 0 {
                 holding.last_progress = now;
             }
-            let tasks = lane.queue.drain(..count).map(|queued| {
+            let tasks = tasks.into_iter().map(|queued| {
                 let task = queued.task.clone();
                 holding.insert(queued);
                 task

@@ -27,7 +27,9 @@ const CONTENDED: &str = "parents that wait for their children hold the resources
 impl Scheduler {
     /// How soon [`Self::review`] could have something to do.
     pub(super) fn review_interval(&self) -> Option<Duration> {
-        if self.hosts.values().any(|host| host.surplus() > 0) {
+        let awaits_data = |key| !self.lanes[&key].idle_since.is_empty();
+        if self.hosts.values().any(|host| host.surplus() > 0) || self.turns.iter().any(awaits_data)
+        {
             Some(PATIENCE)
         } else {
             (!self.lanes.is_empty()).then_some(SLOW_REVIEW)
@@ -55,16 +57,19 @@ impl Scheduler {
         for (id, host) in &self.hosts {
             for (key, holding) in host.holdings() {
                 if holding.unsuspended() > 0 && holding.next_recall.is_some_and(|at| at <= now) {
-                    recalls.push((*id, key, self.misplaced(host, key, holding, now) as u32));
+                    let count = self.misplaced(host, key, holding, now) as u32;
+                    let stranded = self.stranded(host, key);
+                    if count > 0 || !stranded.is_empty() {
+                        recalls.push((*id, Recall { lane: key.0, count, stranded }));
+                    }
                 }
             }
         }
-        for (id, key, count) in recalls.into_iter().filter(|(.., count)| *count > 0) {
+        for (id, recall) in recalls {
             if let Some(host) = self.hosts.get_mut(&id) {
-                host.change(key, |holding| holding.next_recall = None);
+                host.change(LaneKey(recall.lane), |holding| holding.next_recall = None);
             }
-            let recall = to_host::Frame::Recall(Recall { lane: key.0, count });
-            self.actions.push(Action::ToHost(id, recall));
+            self.actions.push(Action::ToHost(id, to_host::Frame::Recall(recall)));
         }
     }
 

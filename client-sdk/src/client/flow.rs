@@ -4,17 +4,18 @@ use std::{collections::VecDeque, sync::Arc};
 
 use bytes::Bytes;
 use jinni_proto::{
-    batches, limits,
+    BlobId, batches, limits,
     v1::{
         Allow, Cancel, CloseLane, Failure, OpenLane, Outcome, Output, Receipt, Task, Tasks,
         failure::Cause, output::Kind, to_broker::Frame,
     },
 };
+use jinni_store::Parcel;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Answer, Mailbox, Spec, Submission, observer::Herald};
-use crate::{Emitted, Error, EventKind, HostInfo, TaskFailure, error::inert};
+use crate::{Emitted, Error, EventKind, HostInfo, TaskFailure, blob::Packed, error::inert};
 
 /// How much of one lane the broker is asked to hold. The rest waits here.
 const CREDIT_TASKS: usize = 1 << 16;
@@ -145,8 +146,22 @@ impl Flow {
         !self.waiting.is_empty()
     }
 
-    pub fn sent(&self, id: u64) -> Option<&Submission> {
-        self.sent.get(&id)
+    /// A blob that the task with this id needs or, if that has gone, any other.
+    pub fn parcel(&self, id: u64, blob: BlobId) -> Option<Arc<Parcel>> {
+        let mut tasks = self.sent.get(&id).into_iter().chain(self.sent.values());
+        tasks.find_map(|task| task.parcel(blob)).cloned()
+    }
+
+    /// Fails the tasks that the broker holds, and that need a blob which is lost.
+    pub fn lose(&mut self, blob: BlobId, error: &Error, mut send: impl FnMut(Frame)) {
+        let needy = self.sent.values().filter(|task| task.parcel(blob).is_some());
+        let ids: Vec<_> = needy.map(|task| task.id).collect();
+        for ids in ids.chunks(limits::IDS_PER_MESSAGE) {
+            send(Frame::Cancel(Cancel { lane: self.lane, ids: ids.into() }));
+        }
+        for task in ids.into_iter().filter_map(|id| self.take_back(id)).collect::<Vec<_>>() {
+            self.conclude(task, Err(error.clone().into()));
+        }
     }
 
     /// Keeps a receipt until its large results are here, and the program has room for more.
@@ -192,7 +207,9 @@ impl Flow {
     /// The first outcome of a task is its only one, unless it is a failure that may be retried.
     pub fn answer(&mut self, outcome: Outcome) {
         let Some(mut task) = self.take_back(outcome.id) else { return };
-        let Some(failure) = outcome.failure else { return self.conclude(task, Ok(outcome.value)) };
+        let Some(failure) = outcome.failure else {
+            return self.conclude(task, Ok(outcome.value.into()));
+        };
         let is_lasting = matches!(failure.cause(), Cause::UnknownTask | Cause::Encoding);
         let failure = TaskFailure::new(task.registration.name(), *failure);
         if task.retries < self.spec.retries && !is_lasting && !self.spec.policy.at_most_once {
@@ -205,11 +222,11 @@ impl Flow {
     }
 
     /// Answers a task with its large result, or runs it again if that was lost.
-    pub fn fetched(&mut self, id: u64, host: &str, value: Result<Bytes, &str>) {
+    pub fn fetched(&mut self, id: u64, host: &str, value: Result<Packed, String>) {
         self.fetching.remove(&id);
         let Some(mut task) = self.take_back(id) else { return };
         task.losses += 1;
-        match value.map_err(|cause| format!("its output cannot be fetched: {}", inert(cause))) {
+        match value.map_err(|cause| format!("its output cannot be fetched: {}", inert(&cause))) {
             Err(reason) if task.losses < MAX_LOSSES => self.rerun(task, host, &reason),
             value => {
                 let value = value.map_err(|reason| task.registration.encoding_error(reason).into());
@@ -251,7 +268,7 @@ impl Flow {
         self.waiting.push_front(task);
     }
 
-    fn conclude(&mut self, task: Submission, value: Result<Bytes, Box<Error>>) {
+    fn conclude(&mut self, task: Submission, value: Result<Packed, Box<Error>>) {
         self.answers.extend(task.answer(value, &mut self.herald));
     }
 

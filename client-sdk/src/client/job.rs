@@ -3,14 +3,14 @@
 use std::{
     collections::HashSet,
     convert::Infallible,
-    sync::{Arc, atomic::Ordering},
+    sync::{Arc, Weak, atomic::Ordering},
     time::Duration,
 };
 
 use futures::{StreamExt, channel::oneshot, future::OptionFuture};
 use jinni_lookup::CacheEvents;
 use jinni_proto::{
-    ServiceId,
+    BlobId, ServiceId,
     v1::{
         BlobWanted, Exclusion, Output, Receipt, Requeued, Results, Stalled, from_broker,
         to_broker::Frame,
@@ -20,14 +20,14 @@ use rustc_hash::FxHashMap;
 use tonic::Status;
 
 use super::{
-    Command, Desk,
+    Command, Desk, Engine,
     flow::Flow,
     output::{Printer, notice},
     route::{PATIENCE, Route},
     session::{Session, refusal},
-    transfer::Transferred,
+    transfer::{Ending, Transferred},
 };
-use crate::{Error, HostInfo, error::inert, runner::Nest};
+use crate::{Error, HostInfo, blob::lost, error::inert, runner::Nest};
 
 /// How long unanswered tasks wait for a broker after one is lost.
 const OUTAGE_PATIENCE: Duration = Duration::from_secs(60);
@@ -35,6 +35,8 @@ const OUTAGE_PATIENCE: Duration = Duration::from_secs(60);
 pub(super) struct Job {
     desk: Arc<Desk>,
     route: Arc<Route>,
+    /// For handles in results, which outlive the job.
+    engine: Weak<Engine>,
     /// The only host, in direct mode.
     host: Option<ServiceId>,
     flows: FxHashMap<u64, Flow>,
@@ -50,9 +52,10 @@ pub(super) struct Job {
 }
 
 impl Job {
-    pub fn new(desk: Arc<Desk>, route: Arc<Route>, host: Option<ServiceId>) -> Self {
+    pub fn new(desk: Arc<Desk>, engine: &Arc<Engine>, host: Option<ServiceId>) -> Self {
+        let (route, engine) = (engine.route.clone(), Arc::downgrade(engine));
         let (flows, touched, host_changes, offered, printer, told) = Default::default();
-        Self { desk, route, host, flows, touched, host_changes, offered, printer, told }
+        Self { desk, route, engine, host, flows, touched, host_changes, offered, printer, told }
     }
 
     /// With `started` it connects at once, and says how that went. Without, it waits for work.
@@ -129,6 +132,9 @@ impl Job {
                 has_opened |= matches!(frame, Frame::Open(_));
                 session.send(frame);
             });
+            if has_opened {
+                self.route.measure_links_for(&flow.spec.filter);
+            }
             if has_opened && !flow.spec.predicates.is_empty() {
                 self.host_changes.get_or_insert_with(|| self.route.hosts().events());
                 flow.allow(|| hosts(&self.route)).into_iter().for_each(|frame| session.send(frame));
@@ -171,7 +177,7 @@ impl Job {
             from_broker::Frame::Slots(slots) => self.on_slots(slots),
             from_broker::Frame::Results(results) => self.on_results(results, session).await,
             from_broker::Frame::Output(output) => self.on_output(output, session).await,
-            from_broker::Frame::BlobWanted(wanted) => self.on_blob_wanted(wanted, session),
+            from_broker::Frame::BlobWanted(wanted) => _ = self.on_blob_wanted(wanted, session),
             from_broker::Frame::Stalled(stalled) => self.on_stalled(&stalled, session),
             from_broker::Frame::Requeued(Requeued { lane, ids, reason }) => {
                 if let Some(flow) = self.touch(lane) {
@@ -201,21 +207,21 @@ impl Job {
     async fn on_results(&mut self, results: Results, session: &mut Session) {
         let Results { lane, outcomes, host, credit, .. } = results;
         self.printer.finish(lane, &outcomes).await;
-        let Some(flow) = self.touch(lane) else { return };
+        self.touched.push(lane);
+        let (Some(flow), engine) = (self.flows.get_mut(&lane), &self.engine) else { return };
         let Some(host) = host else { return outcomes.into_iter().for_each(|it| flow.answer(it)) };
-        let fetched: Vec<_> =
-            outcomes.iter().filter(|it| it.large_value.is_some()).map(|it| it.id).collect();
+        let fetched: Vec<_> = outcomes.iter().filter(|it| it.has_blobs()).map(|it| it.id).collect();
         if credit > 0 || !fetched.is_empty() {
             flow.owe(Receipt { lane, host: host.id.clone(), credit, fetched });
         }
         let name = inert(&host.name).into();
         for outcome in outcomes {
             flow.started(outcome.id, &name);
-            match &outcome.large_value {
-                Some(blob) => {
-                    session.transfers.fetch(&host, blob, (lane, outcome.id), &flow.closed)
-                }
-                None => flow.answer(outcome),
+            if outcome.has_blobs() {
+                let (host, engine) = (*host.clone(), engine.clone());
+                session.transfers.collect((lane, &flow.closed), host, outcome, engine);
+            } else {
+                flow.answer(outcome);
             }
         }
     }
@@ -237,13 +243,15 @@ impl Job {
         }
     }
 
-    fn on_blob_wanted(&mut self, wanted: BlobWanted, session: &mut Session) {
-        let (Some(host), Some(flow)) = (wanted.host, self.flows.get(&wanted.lane)) else { return };
-        match wanted.task.map(|id| flow.sent(id)) {
-            None => session.transfers.send_program(&host),
-            Some(Some(task)) => session.transfers.send_body(&host, task, &flow.closed),
-            Some(None) => {}
-        }
+    fn on_blob_wanted(&mut self, wanted: BlobWanted, session: &mut Session) -> Option<()> {
+        let BlobWanted { lane, blob, host, task } = wanted;
+        let flow = self.flows.get(&lane)?;
+        let parcel = match task {
+            Some(id) => flow.parcel(id, BlobId::from_wire(blob.as_ref()).ok()?)?,
+            None => session.executable.clone()?,
+        };
+        session.transfers.deliver((lane, &flow.closed), host?, parcel);
+        Some(())
     }
 
     fn on_stalled(&mut self, stalled: &Stalled, session: &mut Session) {
@@ -258,14 +266,21 @@ impl Job {
     }
 
     fn on_transfer(&mut self, transferred: Transferred, session: &mut Session) {
-        let Transferred { host, result_of, outcome } = transferred;
-        if let Some((lane, id)) = result_of
-            && let Some(flow) = self.touch(lane)
-        {
-            flow.fetched(id, &host.name, outcome.as_ref().cloned().map_err(Status::message));
-        }
-        if let Err(status) = outcome {
-            let reason = format!("a transfer failed: {}", status.message());
+        let Transferred { lane, host, ending } = transferred;
+        let Some(flow) = self.touch(lane) else { return };
+        let fault = match ending {
+            Ending::Collected(id, value) => {
+                let fault = value.as_ref().err().cloned();
+                flow.fetched(id, &host.name, value.map_err(|cause| cause.to_string()));
+                fault
+            }
+            Ending::Delivered(blob, Err(jinni_store::Error::Lost(reason))) => {
+                return flow.lose(blob, &lost(blob, &reason), |frame| session.send(frame));
+            }
+            Ending::Delivered(_, outcome) => outcome.err(),
+        };
+        if let Some(fault) = fault.filter(|it| !matches!(it, jinni_store::Error::Lost(_))) {
+            let reason = format!("a transfer failed: {fault}");
             session.send(Frame::Exclude(Exclusion { host: Some(host), reason }));
         }
     }

@@ -21,7 +21,7 @@ use std::{
 };
 
 use futures::channel::oneshot;
-use jinni_proto::ServiceId;
+use jinni_proto::{ServiceId, intern};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -96,7 +96,9 @@ impl Client {
 
     /// The client that sends its tasks straight to this host.
     pub fn direct(engine: &Arc<Engine>, host: ServiceId, slots: usize) -> Arc<Self> {
-        intern(&engine.direct, host, || Self::start(engine.clone(), Some(host), slots, None))
+        intern(&mut engine.direct.lock(), host, || {
+            Self::start(engine.clone(), Some(host), slots, None)
+        })
     }
 
     fn start(
@@ -107,7 +109,7 @@ impl Client {
     ) -> Arc<Self> {
         let desk = Arc::new(Desk { slots: slots.into(), ..Desk::default() });
         let stop = CancellationToken::new();
-        let job = Job::new(desk.clone(), engine.route.clone(), host).run(started);
+        let job = Job::new(desk.clone(), &engine, host).run(started);
         let spawner = engine.spawner();
         spawner.tracker.spawn_on(stop.clone().run_until_cancelled_owned(job), &spawner.runtime);
         Arc::new(Self { desk, shared_lanes: Mutex::default(), _stop: stop.drop_guard(), engine })
@@ -123,7 +125,9 @@ impl Client {
 
     /// The lane for single tasks that are to be run this way.
     pub fn shared_lane(self: &Arc<Self>, spec: Spec) -> Arc<Lane> {
-        intern(&self.shared_lanes, spec.key(), || Lane::new(self.clone(), Arc::new(spec)))
+        intern(&mut self.shared_lanes.lock(), spec.key(), || {
+            Lane::new(self.clone(), Arc::new(spec))
+        })
     }
 
     pub fn offer(&self, nest: &'static Nest) {
@@ -132,21 +136,4 @@ impl Client {
             self.desk.post(Command::Offer(nest));
         }
     }
-}
-
-/// The value for `key` that is still in use, or else a new one.
-fn intern<K: std::hash::Hash + Eq, T>(
-    known: &Mutex<HashMap<K, Weak<T>>>,
-    key: K,
-    make: impl FnOnce() -> Arc<T>,
-) -> Arc<T> {
-    let mut known = known.lock();
-    known.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
-        if known.len() == known.capacity() {
-            known.retain(|_, value| value.strong_count() > 0);
-        }
-        let value = make();
-        known.insert(key, Arc::downgrade(&value));
-        value
-    })
 }

@@ -12,8 +12,9 @@ use jinni_net::{Connection, Dialer, Home, Identity, Listener};
 use jinni_node::{Node, NodeOptions};
 use jinni_proto::{
     UserId, Value, names, service,
-    v1::{HostsRequest, Program, broker_client::BrokerClient},
+    v1::{Build, HostsRequest, Program, broker_client::BrokerClient},
 };
+use jinni_store::{Courier, Limits, Parcel};
 use tempfile::TempDir;
 use tokio::{
     sync::OnceCell,
@@ -22,21 +23,20 @@ use tokio::{
 };
 
 use super::output::notice;
-use crate::{
-    Error, GridOptions,
-    program::{self, Executable},
-    runner::Station,
-};
+use crate::{Error, GridOptions, program, runner::Station};
 
 /// How long a program waits to hear from its grid when it starts.
 pub(super) const PATIENCE: Duration = Duration::from_secs(3);
 /// The head start of each broker over the next best.
 const STAGGER: Duration = Duration::from_millis(250);
+/// Its folder may be in memory, and this process can send again whatever it still has a handle to.
+const EMBEDDED_SPARE_BYTES: u64 = 64 << 20;
 const EMBEDDED_LABEL: &str = "embedded";
 
 /// The way to a grid, and the program to run there.
 pub(crate) struct Route {
     pub discovery: Discovery,
+    pub courier: Courier,
     pub user: UserId,
     pub is_embedded: bool,
     pub(super) brokers: LookupCache,
@@ -49,7 +49,7 @@ pub(crate) struct Route {
 pub(super) struct Code {
     pub program: Program,
     /// `None` on an embedded grid, whose host has the program.
-    pub executable: Option<Arc<Executable>>,
+    pub executable: Option<Arc<Parcel>>,
 }
 
 impl Route {
@@ -100,6 +100,7 @@ impl Route {
         let facts = jinni_compute::detect();
         let compute = ComputeOptions {
             is_temporary: true,
+            cache: Limits { quota: u64::MAX, spare: EMBEDDED_SPARE_BYTES, ..Limits::default() },
             preinstalled: EMBEDDED_LABEL.into(),
             ..ComputeOptions::for_machine(&facts, folder.path().into())
         };
@@ -116,7 +117,9 @@ impl Route {
     }
 
     fn new(discovery: Discovery, preinstalled: String, node: Option<Node>) -> Self {
+        let local = node.as_ref().and_then(Node::store).cloned();
         Self {
+            courier: Courier::new(discovery.dialer().clone(), local),
             user: discovery.dialer().identity().peer().user,
             is_embedded: preinstalled == EMBEDDED_LABEL,
             brokers: LookupCache::start(&discovery, Template::of_type(service::BROKER)),
@@ -142,10 +145,14 @@ impl Route {
             let executable = match self.is_embedded {
                 true => None,
                 false => {
-                    Some(Arc::new(spawn_blocking(Executable::read).await.map_err(Error::setup)??))
+                    Some(Arc::new(spawn_blocking(program::parcel).await.map_err(Error::setup)??))
                 }
             };
-            let builds = executable.iter().map(|executable| executable.build()).collect();
+            let build = |it: &Arc<Parcel>| Build {
+                target: jinni_proto::target(),
+                executable: Some(it.blob().to_wire()),
+            };
+            let builds = executable.iter().map(build).collect();
             let (preinstalled, test_harness) =
                 (self.preinstalled.clone(), program::is_test_harness()?);
             Ok(Code { program: Program { builds, preinstalled, test_harness }, executable })
@@ -168,6 +175,23 @@ impl Route {
             changes.next().await;
         }
         Ok(self.hosts().items())
+    }
+
+    /// A host with no neighbour has not measured its link. If `filter` asks, this process does.
+    pub fn measure_links_for(self: &Arc<Self>, filter: &str) {
+        let measure = |route: Arc<Self>| async move {
+            let (hosts, courier) = (route.listed_hosts().await, route.courier.clone());
+            drop(route);
+            for host in hosts.unwrap_or_default().iter().map(|host| host.reference()) {
+                if host.bandwidth_mbit == 0.0 {
+                    // The filter's own notice says that the attribute is missing.
+                    let _ = courier.probe(&host).await;
+                }
+            }
+        };
+        if filter.contains(names::BANDWIDTH) {
+            tokio::spawn(measure(self.clone()));
+        }
     }
 
     pub async fn brokers_hosts(&self) -> Result<Vec<Arc<Item>>, Error> {

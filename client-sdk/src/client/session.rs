@@ -1,14 +1,17 @@
 //! A job's stream to one broker: one of the grid's, or a private one that knows a single host.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream::BoxStream};
 use jinni_broker::Broker;
 use jinni_net::{Connection, Outbox};
 use jinni_proto::{
     ServiceId,
-    v1::{FromBroker, ToBroker, broker_client::BrokerClient, from_broker, to_broker::Frame},
+    v1::{
+        FromBroker, HostRef, ToBroker, broker_client::BrokerClient, from_broker, to_broker::Frame,
+    },
 };
+use jinni_store::Parcel;
 use tokio::time::{Instant, timeout_at};
 use tonic::{Code, Status};
 
@@ -18,6 +21,7 @@ use crate::{Error, error::inert};
 pub(super) struct Session {
     pub broker: Option<ServiceId>,
     pub slots: u32,
+    pub executable: Option<Arc<Parcel>>,
     pub transfers: Transfers,
     pub frames: Frames,
     outbox: Outbox<ToBroker>,
@@ -89,8 +93,14 @@ impl Session {
             }
         };
         let broker = connection.as_ref().map(|connection| connection.peer().node.into());
-        let transfers = Transfers::new(route.discovery.dialer(), code, connection.as_ref());
-        Ok(Self { broker, slots, transfers, frames, outbox, _private: private })
+        if let Some(connection) = connection {
+            let (id, addresses) =
+                (connection.peer().node.to_wire(), vec![connection.address().into()]);
+            route.courier.set_relay(HostRef { id, addresses, ..HostRef::default() });
+        }
+        let (transfers, executable) =
+            (Transfers::new(route.courier.clone()), code.executable.clone());
+        Ok(Self { broker, slots, executable, transfers, frames, outbox, _private: private })
     }
 
     pub fn send(&mut self, frame: Frame) {

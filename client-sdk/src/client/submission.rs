@@ -5,9 +5,10 @@ use std::sync::Arc;
 use bytes::{Bytes, BytesMut};
 use futures::channel::oneshot;
 use jinni_proto::{BlobId, limits, v1::Task};
+use jinni_store::{Original, Parcel};
 
 use super::observer::{Herald, Observer};
-use crate::{AnyOutput, Error, EventKind, Submit, registry::Registration};
+use crate::{AnyOutput, Error, EventKind, Submit, blob::Packed, registry::Registration};
 
 /// Small values share allocations of this size.
 const ARENA_BYTES: usize = 16 << 10;
@@ -54,11 +55,14 @@ impl Encoder {
             encoded = Err(registration.encoding_error(message));
         }
         let (blob, reply, has_started, retries, losses) = Default::default();
-        let fault = encoded.err().map(Box::new);
+        let (handles, fault) = match encoded {
+            Ok(handles) => (handles, None),
+            Err(error) => (<_>::default(), Some(Box::new(error))),
+        };
         Submission {
             id,
             registration,
-            body,
+            body: Packed { bytes: body, handles },
             blob,
             fault,
             observer,
@@ -74,9 +78,9 @@ impl Encoder {
 pub(crate) struct Submission {
     pub id: u64,
     pub registration: &'static Registration,
-    pub body: Bytes,
+    pub body: Packed,
     /// Present if the body travels apart from the task.
-    pub(super) blob: Option<Box<BlobId>>,
+    blob: Option<Arc<Parcel>>,
     /// Why it cannot be sent.
     pub(super) fault: Option<Box<Error>>,
     pub(super) observer: Option<Arc<Observer>>,
@@ -95,22 +99,33 @@ impl Submission {
         Self { reply: Some(reply), ..self }
     }
 
-    /// Hashes the body, if it is too large for the task stream.
+    /// Names the body, if it is too large for the task stream.
     pub(super) fn name_large_body(&mut self) {
-        self.blob = (self.body.len() > limits::INLINE_BYTES).then(|| BlobId::of(&self.body).into());
+        let name = || Arc::new(Original::transient(self.body.bytes.clone()).into());
+        self.blob = (self.body.bytes.len() > limits::INLINE_BYTES).then(name);
     }
 
+    /// What it takes of the broker's memory, apart from a fixed amount.
     pub(super) fn inline_bytes(&self) -> usize {
-        if self.blob.is_some() { 0 } else { self.body.len() }
+        const HANDLE_BYTES: usize = 256;
+        let Packed { bytes, handles } = &self.body;
+        handles.blobs().len() * HANDLE_BYTES + if self.blob.is_some() { 0 } else { bytes.len() }
+    }
+
+    /// Its large body, or one of the blobs that it names.
+    pub(super) fn parcel(&self, blob: BlobId) -> Option<&Arc<Parcel>> {
+        let named = self.body.handles.blobs().iter().map(|it| it.parcel());
+        self.blob.iter().chain(named).find(|parcel| parcel.blob() == blob)
     }
 
     pub(super) fn to_wire(&self) -> Task {
         Task {
             id: self.id,
             kind: self.registration.kind(),
-            body: if self.blob.is_some() { Bytes::new() } else { self.body.clone() },
-            large_body: self.blob.as_ref().map(|blob| Box::new(blob.to_wire())),
+            body: if self.blob.is_some() { Bytes::new() } else { self.body.bytes.clone() },
+            large_body: self.blob.as_ref().map(|parcel| Box::new(parcel.blob().to_wire())),
             isolated: false,
+            handles: self.body.handles.to_wire(),
         }
     }
 
@@ -124,7 +139,7 @@ impl Submission {
     /// Tells its listeners, and then [replies](Self::reply).
     pub(super) fn answer(
         self,
-        value: Result<Bytes, Box<Error>>,
+        value: Result<Packed, Box<Error>>,
         herald: &mut Herald,
     ) -> Option<Answer> {
         herald.tell(&self, || match value.as_ref().map_err(|error| &**error) {
@@ -136,9 +151,9 @@ impl Submission {
     }
 
     /// Returns the answer if it belongs in the lane's mailbox.
-    pub fn reply(self, value: Result<Bytes, Box<Error>>) -> Option<Answer> {
+    pub fn reply(self, value: Result<Packed, Box<Error>>) -> Option<Answer> {
         let Self { id, registration, body, reply, .. } = self;
-        let answer = Answer { id, registration, body_bytes: body.len(), value };
+        let answer = Answer { id, registration, body_bytes: body.bytes.len(), value };
         let Some(reply) = reply else { return Some(answer) };
         // A dropped handle wants no answer.
         let _ = reply.send(answer);
@@ -151,12 +166,12 @@ pub(crate) struct Answer {
     pub id: u64,
     registration: &'static Registration,
     pub body_bytes: usize,
-    pub value: Result<Bytes, Box<Error>>,
+    pub value: Result<Packed, Box<Error>>,
 }
 
 impl Answer {
     pub fn value_bytes(&self) -> usize {
-        self.value.as_ref().map_or(0, Bytes::len)
+        self.value.as_ref().map_or(0, |value| value.bytes.len())
     }
 
     pub fn decode<T: Submit>(self) -> Result<T::Output, Error> {

@@ -1,62 +1,40 @@
-//! Moves the program and large values between the client and hosts: directly where the client
-//! can reach a host, and through the broker where it cannot.
+//! A job's transfers: blobs to the hosts that want them, and large results back.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::sync::{Arc, Weak};
 
-use bytes::Bytes;
-use jinni_net::{Connection, Dialer};
+use futures::future::{OptionFuture, try_join_all};
 use jinni_proto::{
-    BlobId, NodeId,
-    v1::{Blob, Chunk, HostRef},
+    BlobId,
+    v1::{Handle, HostRef, Outcome},
 };
-use tokio::{
-    sync::Mutex,
-    task::{JoinSet, spawn_blocking},
-    time::timeout,
-};
+use jinni_store::{Courier, Error, Parcel, Terms};
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
-use tonic::Status;
 
-use super::{route::Code, submission::Submission};
-use crate::program::Executable;
+use super::Engine;
+use crate::{Blob, blob::Packed};
 
-/// A host that has not answered by now is reached through the broker.
-const DIRECT_PATIENCE: Duration = Duration::from_millis(500);
-
-/// A transfer has ended.
+/// How a transfer for one lane, to or from one host, has ended.
 pub(super) struct Transferred {
+    pub lane: u64,
     pub host: HostRef,
-    /// The lane and task, if it was the download of a result.
-    pub result_of: Option<(u64, u64)>,
-    /// What was downloaded; empty for an upload.
-    pub outcome: Result<Bytes, Status>,
+    pub ending: Ending,
+}
+
+pub(super) enum Ending {
+    Delivered(BlobId, Result<(), Error>),
+    /// The result of the task with this id.
+    Collected(u64, Result<Packed, Error>),
 }
 
 pub(super) struct Transfers {
-    dialer: Dialer,
-    broker: Option<(NodeId, String)>,
-    executable: Option<Arc<Executable>>,
-    /// Each is apart from the task stream, so that bulk data never delays tasks.
-    connections: HashMap<Bytes, Arc<Mutex<Option<Connection>>>>,
-    /// Held during an upload, so that a host that asks twice is not sent the blob twice at once.
-    uploads: HashMap<(Bytes, BlobId), Weak<Mutex<bool>>>,
+    courier: Courier,
     running: JoinSet<Option<Transferred>>,
 }
 
 impl Transfers {
-    pub fn new(dialer: &Dialer, code: &Code, broker: Option<&Connection>) -> Self {
-        Self {
-            dialer: dialer.clone(),
-            broker: broker.map(|broker| (broker.peer().node, broker.address().to_owned())),
-            executable: code.executable.clone(),
-            connections: HashMap::new(),
-            uploads: HashMap::new(),
-            running: JoinSet::new(),
-        }
+    pub fn new(courier: Courier) -> Self {
+        Self { courier, running: JoinSet::new() }
     }
 
     /// The next transfer to end; `None` if none is running. Safe to cancel.
@@ -68,97 +46,61 @@ impl Transfers {
         }
     }
 
-    pub fn send_program(&mut self, host: &HostRef) {
-        if let Some(executable) = self.executable.clone() {
-            self.upload(
-                host,
-                executable.blob,
-                move || executable.chunks(),
-                &CancellationToken::new(),
-            );
-        }
-    }
-
-    pub fn send_body(&mut self, host: &HostRef, task: &Submission, closed: &CancellationToken) {
-        if let Some(blob) = &task.blob {
-            let body = task.body.clone();
-            self.upload(host, **blob, move || jinni_store::plain_chunks(&body), closed);
-        }
-    }
-
-    pub fn fetch(
+    pub fn deliver(
         &mut self,
-        host: &HostRef,
-        blob: &Blob,
-        task: (u64, u64),
-        closed: &CancellationToken,
+        (lane, closed): (u64, &CancellationToken),
+        host: HostRef,
+        parcel: Arc<Parcel>,
     ) {
-        let blob = BlobId::from_wire(Some(blob));
-        let get = move |via, node| async move { jinni_store::get(via, node, blob?).await };
-        self.start(host, Some(task), closed, get);
-    }
-
-    fn upload(
-        &mut self,
-        host: &HostRef,
-        blob: BlobId,
-        chunks: impl FnOnce() -> Vec<Chunk> + Send + 'static,
-        closed: &CancellationToken,
-    ) {
-        self.uploads.retain(|_, upload| upload.strong_count() > 0);
-        let known = self.uploads.entry((host.id.clone(), blob)).or_default();
-        let upload = known.upgrade().unwrap_or_default();
-        *known = Arc::downgrade(&upload);
-        self.start(host, None, closed, move |via, node| async move {
-            let mut was_sent = upload.lock().await;
-            if !*was_sent || jinni_store::wants(via.clone(), node, blob).await? {
-                let chunks = spawn_blocking(chunks).await;
-                let chunks = chunks.map_err(|cause| Status::internal(cause.to_string()))?;
-                jinni_store::put(via, node, blob, chunks).await?;
-                *was_sent = true;
-            }
-            Ok(Bytes::new())
-        });
-    }
-
-    fn start<F: Future<Output = Result<Bytes, Status>> + Send>(
-        &mut self,
-        host: &HostRef,
-        result_of: Option<(u64, u64)>,
-        closed: &CancellationToken,
-        transfer: impl FnOnce(Connection, NodeId) -> F + Send + 'static,
-    ) {
-        let kept = self.connections.entry(host.id.clone()).or_default().clone();
-        let (dialer, broker, host) = (self.dialer.clone(), self.broker.clone(), host.clone());
+        let courier = self.courier.clone();
         self.running.spawn(closed.clone().run_until_cancelled_owned(async move {
-            let outcome = async {
-                let node = NodeId::from_wire(&host.id)?;
-                let mut kept = kept.lock().await;
-                let via = match kept.take().filter(|connection| !connection.is_closed()) {
-                    Some(connection) => connection,
-                    None => reach(&dialer, (node, &host.addresses), broker).await?,
-                };
-                *kept = Some(via.clone());
-                drop(kept);
-                transfer(via, node).await
+            let delivered = courier.deliver(&parcel, &host, Terms::ForTasks, drop).await;
+            Transferred {
+                lane,
+                host,
+                ending: Ending::Delivered(parcel.blob(), delivered.map(drop)),
+            }
+        }));
+    }
+
+    /// Fetches a large value, and has hosts keep the blobs that the value names.
+    pub fn collect(
+        &mut self,
+        (lane, closed): (u64, &CancellationToken),
+        host: HostRef,
+        outcome: Outcome,
+        engine: Weak<Engine>,
+    ) {
+        let courier = self.courier.clone();
+        let Outcome { id, value, large_value, handles, .. } = outcome;
+        self.running.spawn(closed.clone().run_until_cancelled_owned(async move {
+            let collected = async {
+                let large = large_value.map(|it| BlobId::from_wire(Some(&it))).transpose()?;
+                let fetched = OptionFuture::from(large.map(|it| courier.fetch(&host, it))).await;
+                let bytes = fetched.transpose()?.unwrap_or(value);
+                let keep = |handle| keep(&courier, &host, handle, &engine);
+                let blobs = try_join_all(handles.unwrap_or_default().handles.into_iter().map(keep));
+                Ok(Packed { bytes, handles: blobs.await?.into() })
             };
-            Transferred { outcome: outcome.await, host, result_of }
+            Transferred { lane, ending: Ending::Collected(id, collected.await), host }
         }));
     }
 }
 
-async fn reach(
-    dialer: &Dialer,
-    (host, addresses): (NodeId, &[String]),
-    relay: Option<(NodeId, String)>,
-) -> Result<Connection, Status> {
-    let direct = dialer.dial(addresses, Some(host));
-    let dialled = match relay {
-        None => direct.await,
-        Some((broker, address)) => match timeout(DIRECT_PATIENCE, direct).await {
-            Ok(Ok(connection)) => Ok(connection),
-            _ => dialer.dial(&[address], Some(broker)).await,
-        },
-    };
-    dialled.map_err(|cause| Status::unavailable(cause.to_string()))
+async fn keep(
+    courier: &Courier,
+    host: &HostRef,
+    Handle { blob, holder }: Handle,
+    engine: &Weak<Engine>,
+) -> Result<Blob, Error> {
+    let blob = Blob::named(BlobId::from_wire(blob.as_ref())?);
+    // Bytes in memory can always be sent again.
+    if !blob.parcel().original().is_some_and(|original| original.is_in_memory()) {
+        let claim = courier.keep(holder.as_ref().unwrap_or(host), blob.id()).await;
+        // Another host's failure is no reason to leave this one out.
+        let blame =
+            |error: Error| if holder.is_some() { Error::Lost(error.to_string()) } else { error };
+        blob.kept_by(holder.as_ref().unwrap_or(host), claim.map_err(blame)?, engine);
+    }
+    Ok(blob)
 }

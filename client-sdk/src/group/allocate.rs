@@ -62,6 +62,7 @@ struct Survey {
 impl Search {
     async fn run(self) -> Result<Vec<(HostInfo, Hold)>, Error> {
         self.route.listed_hosts().await?;
+        self.route.measure_links_for(&self.spec.filter);
         let mut has_told = false;
         loop {
             let survey = self.survey().await;

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tokio::{runtime::Handle, sync::Notify};
 
-use super::{GroupError, Party, inbox::Inbox, outlet::Outlet};
+use super::{GroupError, Party, freight::Freight, inbox::Inbox, outlet::Outlet};
 
 pub(super) struct Exchange {
     pub me: Party,
@@ -18,6 +18,7 @@ pub(super) struct Exchange {
     pub dialer: Dialer,
     /// Where the links run.
     pub runtime: Handle,
+    pub freight: Freight,
     state: Mutex<State>,
     changed: Arc<Notify>,
 }
@@ -37,10 +38,11 @@ impl Exchange {
         key: Identity,
         dialer: Dialer,
         runtime: Handle,
+        freight: Freight,
     ) -> Arc<Self> {
         let inbox = Inbox::new(me, hosts.len());
         let state = Mutex::new(State { inbox, routes: FxHashMap::default(), links: Vec::new() });
-        Arc::new(Self { me, hosts, key, dialer, runtime, state, changed: Arc::default() })
+        Arc::new(Self { me, hosts, key, dialer, runtime, freight, state, changed: Arc::default() })
     }
 
     /// Changes the state, and wakes whatever waits on it.

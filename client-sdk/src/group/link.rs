@@ -116,10 +116,17 @@ impl Exchange {
                 }
                 Err(cause) => return Err(self.lost(party, &cause.to_string())),
             };
-            let put = |topic| self.update(|state| state.inbox.put(party, topic, body));
+            let put = |topic, body| self.update(|state| state.inbox.put(party, topic, body));
             match kind {
-                Some(Kind::Value(name)) => put(Topic::Named(name))?,
-                Some(Kind::Barrier(_)) => put(Topic::Barrier)?,
+                Some(Kind::Value(name)) => put(Topic::Named(name), body)?,
+                Some(Kind::Barrier(_)) => put(Topic::Barrier, body)?,
+                Some(Kind::Stored(value)) => {
+                    let lost = |cause| self.lost(party, &format!("its value is gone: {cause}"));
+                    let body = self.freight.open(&value).map_err(lost)?;
+                    outlet.push(&Frame::signal(Kind::Opened(true)));
+                    put(Topic::Named(value.name), body)?;
+                }
+                Some(Kind::Opened(_)) => outlet.repay(),
                 Some(Kind::Goodbye(_)) => return Ok(()),
                 Some(Kind::Finished(other)) => {
                     self.update(|state| state.inbox.finish(Party::from_wire(other)));

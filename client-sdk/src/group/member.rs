@@ -4,10 +4,13 @@ use std::ops::Deref;
 
 use jinni_net::{Dialer, Identity, Token};
 use jinni_proto::v1::{Seat, failure::Cause, group_header::Kind};
+use jinni_store::Courier;
 use parking_lot::Mutex;
 use prost::Message;
 
-use super::{GroupError, Messenger, Party, exchange::Exchange, frame::Frame, inbox::Topic};
+use super::{
+    GroupError, Messenger, Party, exchange::Exchange, frame::Frame, freight::Freight, inbox::Topic,
+};
 use crate::{Error, TaskContext, client::Reactor, runner::Station};
 
 /// A runner has one task in hand, and a member shares its runner with no child.
@@ -60,7 +63,9 @@ impl Member {
         let door = station.tunnel.open_door(&key).map_err(Error::setup)?;
 
         let rank = rank as usize;
-        let exchange = Exchange::new(rank.into(), hosts, key, dialer, runtime.clone());
+        let store = Some(crate::runner::path(&station.setup.blobs));
+        let freight = Freight { courier: Courier::new(dialer.clone(), None), store };
+        let exchange = Exchange::new(rank.into(), hosts, key, dialer, runtime.clone(), freight);
         let to_owner = exchange.update(|state| exchange.add_link(state, Party::Owner));
         tokio::spawn(exchange.clone().answer(door, to_owner));
         Ok((Self { rank, messenger: Messenger(exchange) }, reactor))

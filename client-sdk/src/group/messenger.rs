@@ -10,6 +10,7 @@ use super::{
     exchange::Exchange,
     frame::Frame,
     inbox::{Topic, Want},
+    outlet::Outlet,
 };
 use crate::Error;
 
@@ -42,12 +43,18 @@ impl Messenger {
     }
 
     /// Sends a value to every member. If the sender is one, it gets the value too.
+    ///
+    /// A value over 32 KiB leaves the sender once, and the call lasts until every host has it.
     pub async fn broadcast<T: Serialize + ?Sized>(
         &self,
         name: &str,
         value: &T,
     ) -> Result<(), Error> {
         let frame = Frame::value(name, value)?;
+        let others = self.members().filter(|member| *member != self.0.me).count();
+        if others > 1 && frame.body().len() as u64 > jinni_store::SMALL_BYTES {
+            return self.group_send(name, frame).await;
+        }
         for member in self.members() {
             self.post(member, || named(name), &frame).await?;
         }
@@ -98,6 +105,17 @@ impl Messenger {
         topic: impl Fn() -> Topic,
         frame: &Frame,
     ) -> Result<(), GroupError> {
+        self.outlet_for(to, topic, frame).await?.inspect(|outlet| outlet.push(frame));
+        Ok(())
+    }
+
+    /// Waits for room. `None` if the frame needs no sending.
+    pub(super) async fn outlet_for(
+        &self,
+        to: Party,
+        topic: impl Fn() -> Topic,
+        frame: &Frame,
+    ) -> Result<Option<Arc<Outlet>>, GroupError> {
         let exchange = &self.0;
         let ready = exchange.wait(|state| {
             if let Some(fault) = state.inbox.fault() {
@@ -111,8 +129,7 @@ impl Messenger {
                 outlet.has_room().then_some(Ok(Some(outlet)))
             }
         });
-        ready.await?.inspect(|outlet| outlet.push(frame));
-        Ok(())
+        ready.await
     }
 
     fn members(&self) -> impl Iterator<Item = Party> + use<> {

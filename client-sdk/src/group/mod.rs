@@ -7,6 +7,7 @@ mod allocate;
 mod error;
 mod exchange;
 mod frame;
+mod freight;
 mod hold;
 mod inbox;
 mod link;

@@ -14,6 +14,7 @@ use std::{
 use bytes::{Buf, Bytes};
 use jinni_net::Passage;
 use jinni_proto::v1::group_header::Kind;
+use jinni_store::Delivery;
 use parking_lot::Mutex;
 use tokio::{
     io::{AsyncWrite, WriteHalf},
@@ -37,6 +38,8 @@ pub(super) struct Outlet {
 struct State {
     queue: VecDeque<Bytes>,
     bytes: usize,
+    /// The values that wait on the party's host to be opened, with their sizes.
+    loans: VecDeque<(Arc<Delivery>, usize)>,
     /// The stream, and the task that sees to it when it can take more.
     pump: Option<(WriteHalf<Passage>, Waker)>,
     has_said_goodbye: bool,
@@ -49,7 +52,7 @@ impl Outlet {
     }
 
     pub fn has_room(&self) -> bool {
-        self.state.lock().bytes < FULL_BYTES
+        self.state.lock().has_room()
     }
 
     pub fn is_closed(&self) -> bool {
@@ -67,14 +70,31 @@ impl Outlet {
 
     /// Once it is closed, frames are dropped.
     pub fn push(&self, frame: &Frame) {
-        let mut state = self.state.lock();
+        self.push_to(&mut self.state.lock(), frame);
+    }
+
+    fn push_to(&self, state: &mut State, frame: &Frame) {
         if !state.is_closed {
             state.bytes += frame.bytes.len();
             state.queue.push_back(frame.bytes.clone());
             if state.queue.len() == 1 {
-                self.write(&mut state);
+                self.write(state);
             }
         }
+    }
+
+    /// Keeps a value on the party's host until that party, told by `frame`, has [opened](Self::repay) it.
+    pub fn lend(&self, delivery: Arc<Delivery>, bytes: usize, frame: &Frame) {
+        let mut state = self.state.lock();
+        if !state.is_closed {
+            state.loans.push_back((delivery, bytes));
+        }
+        self.push_to(&mut state, frame);
+    }
+
+    pub fn repay(&self) {
+        self.state.lock().loans.pop_front();
+        self.changed.notify_waiters();
     }
 
     /// Writes to `stream`, and never resolves.
@@ -97,18 +117,22 @@ impl Outlet {
     }
 
     fn write(&self, state: &mut State) {
-        let was_full = state.bytes >= FULL_BYTES;
+        let was_full = !state.has_room();
         // The reading half reports a broken stream, once it has read all that came before.
         if let Poll::Ready(Err(_)) = state.poll_write() {
             state.pump = None;
         }
-        if was_full && state.bytes < FULL_BYTES {
+        if was_full && state.has_room() {
             self.changed.notify_waiters();
         }
     }
 }
 
 impl State {
+    fn has_room(&self) -> bool {
+        self.bytes + self.loans.iter().map(|(_, bytes)| bytes).sum::<usize>() < FULL_BYTES
+    }
+
     fn poll_write(&mut self) -> Poll<io::Result<()>> {
         let Some((stream, waker)) = &mut self.pump else { return Poll::Pending };
         let (cx, mut turn) = (&mut Context::from_waker(waker), TURN_BYTES);

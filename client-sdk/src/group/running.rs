@@ -2,25 +2,27 @@
 
 use std::{fmt, marker::PhantomData, ops::Deref, sync::Arc};
 
-use bytes::Bytes;
 use futures::{StreamExt, stream::FuturesUnordered};
 use jinni_net::{Authority, CredentialError, Identity, Role, Token};
-use jinni_proto::v1::{GroupFault, HostRef, Seat, group_header::Kind};
+use jinni_proto::v1::{GroupFault, Seat, group_header::Kind};
 use prost::Message;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Group, GroupError, Messenger, Party, exchange::Exchange, frame::Frame, link::INQUEST,
-    outlet::Outlet,
+    Group, GroupError, Messenger, Party, exchange::Exchange, frame::Frame, freight::Freight,
+    link::INQUEST, outlet::Outlet,
 };
 use crate::{
-    Error, FailureKind, HostInfo, Submit, TaskHandle, client::Lane, registry::Registration,
+    Error, FailureKind, HostInfo, Submit, TaskHandle,
+    blob::{Handles, Packed},
+    client::Lane,
+    registry::Registration,
     runner::block_on,
 };
 
 /// An output that has yet to be decoded, on the thread of whoever asks for it.
-type Encoded = (&'static Registration, Bytes);
+type Encoded = (&'static Registration, Packed);
 
 /// The tasks that [`Group::start`] started. Dropping it cancels those that have not ended.
 ///
@@ -40,10 +42,11 @@ impl<T: Submit + 'static> Running<T> {
         // All are made first, so that a panic in `task` starts none.
         let tasks: Vec<_> = (0..group.size()).map(task).collect();
         let (token, key) = mint().map_err(Error::setup)?;
-        let hosts: Vec<_> = group.hosts().map(host_ref).collect();
+        let hosts: Vec<_> = group.hosts().map(HostInfo::reference).collect();
         let dialer = group.engine.route.discovery.dialer().clone();
         let runtime = group.engine.spawner().runtime.clone();
-        let exchange = Exchange::new(Party::Owner, hosts.clone(), key, dialer, runtime);
+        let freight = Freight { courier: group.engine.route.courier.clone(), store: None };
+        let exchange = Exchange::new(Party::Owner, hosts.clone(), key, dialer, runtime, freight);
         // No member may end, and be announced, before there is a link to every other.
         let link = |rank: usize| exchange.update(|state| exchange.add_link(state, rank.into()));
         let outlets: Vec<_> = (0..group.size()).map(link).collect();
@@ -190,21 +193,16 @@ fn mint() -> Result<(String, Identity), CredentialError> {
     Ok((Token { credential, locators: Vec::new() }.reveal(), key))
 }
 
-fn host_ref(host: &HostInfo) -> HostRef {
-    let (id, addresses) = (host.service_id().to_wire(), host.addresses().into());
-    HostRef { id, name: host.name().into(), addresses }
-}
-
 struct Undecoded<T>(T);
 
 impl<T: Submit> Submit for Undecoded<T> {
     type Output = Encoded;
 
-    fn encode(self, buffer: &mut Vec<u8>) -> (&'static Registration, Result<(), Error>) {
+    fn encode(self, buffer: &mut Vec<u8>) -> (&'static Registration, Result<Handles, Error>) {
         self.0.encode(buffer)
     }
 
-    fn decode(task: &'static Registration, value: Bytes) -> Result<Encoded, Error> {
+    fn decode(task: &'static Registration, value: Packed) -> Result<Encoded, Error> {
         Ok((task, value))
     }
 }

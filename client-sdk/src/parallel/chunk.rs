@@ -6,7 +6,6 @@ use std::{
 };
 
 use anyhow::Context;
-use bytes::Bytes;
 use serde::{Deserialize, Serialize, de::value};
 
 use super::{
@@ -15,6 +14,7 @@ use super::{
 };
 use crate::{
     Task, TaskContext, TaskResult,
+    blob::Packed,
     registry::{Registered, Registration},
 };
 
@@ -22,7 +22,7 @@ use crate::{
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "")]
 pub(super) struct Chunk<M> {
-    pub mapper: Bytes,
+    pub mapper: Packed,
     /// How many items come before these.
     pub position: u64,
     pub items: Items,
@@ -36,13 +36,13 @@ pub enum Items {
     /// Numbers, which the host counts out.
     Range(u64, u64),
     /// An encoded `Vec`.
-    Listed(Bytes),
+    Listed(Packed),
 }
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Report {
     /// An encoded `Vec`, of outputs or of subtrees.
-    pub values: Bytes,
+    pub values: Packed,
     pub took: Duration,
 }
 
@@ -63,7 +63,7 @@ impl<M: Mapper> Task for Chunk<M> {
     type Output = Report;
 
     async fn execute(self, cx: TaskContext) -> TaskResult<Report> {
-        let mapper: M = jinni_codec::decode(&self.mapper).context("it cannot be read")?;
+        let mapper: M = self.mapper.decode().context("it cannot be read")?;
         // The mapper costs the same for any grain, so it is left out of the time.
         let started = Instant::now();
         let values = match &self.items {
@@ -76,8 +76,7 @@ impl<M: Mapper> Task for Chunk<M> {
                 self.gather((*start..*end).map(|number| (number, apply(number))))
             }
             Items::Listed(items) => {
-                let items: Vec<_> =
-                    jinni_codec::decode(items).context("its items cannot be read")?;
+                let items: Vec<_> = items.decode().context("its items cannot be read")?;
                 self.gather(
                     (self.position..).zip(items.into_iter().map(|it| mapper.apply(&cx, it))),
                 )
@@ -92,23 +91,18 @@ impl<M: Mapper> Chunk<M> {
     fn gather(
         &self,
         outputs: impl Iterator<Item = (u64, TaskResult<M::Output>)>,
-    ) -> TaskResult<Bytes> {
+    ) -> TaskResult<Packed> {
         let outputs = outputs.map(|(item, output)| output.with_context(|| format!("item {item}")));
         let encoded = match M::REDUCE.filter(|_| self.is_reduced) {
-            None => encode(&outputs.collect::<TaskResult<Vec<_>>>()?),
+            None => Packed::of(&outputs.collect::<TaskResult<Vec<_>>>()?),
             Some(reduce) => {
                 let mut forest = Forest::starting_at(self.position);
                 for output in outputs {
                     forest.push(Subtree::leaf(output?), reduce);
                 }
-                encode(&forest.subtrees)
+                Packed::of(&forest.subtrees)
             }
         };
         encoded.context("its output cannot be sent")
     }
-}
-
-pub(super) fn encode(value: &impl Serialize) -> Result<Bytes, jinni_codec::Error> {
-    let mut buffer = Vec::new();
-    jinni_codec::encode_into(value, &mut buffer).map(|()| buffer.into())
 }

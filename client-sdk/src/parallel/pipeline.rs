@@ -6,17 +6,16 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use bytes::Bytes;
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use indicatif::ProgressBar;
 use serde::de::DeserializeOwned;
 
 use super::{
     Mapper, Parallel, Source,
-    chunk::{Chunk, Items, Report, encode},
+    chunk::{Chunk, Items, Report},
     grain::Grain,
 };
-use crate::{Error, Grid, progress};
+use crate::{Error, Grid, blob::Packed, progress};
 
 /// For each slot, one chunk runs and one waits. More would be cut before their cost is known.
 const UNFINISHED_PER_SLOT: usize = 2;
@@ -28,7 +27,7 @@ pub(super) struct Pipeline<S, M> {
     grid: Grid,
     /// `None` once it has run out, or something has failed.
     source: Option<S>,
-    mapper: Result<Bytes, Error>,
+    mapper: Result<Packed, Error>,
     is_reduced: bool,
     grain: Grain,
     bar: Option<ProgressBar>,
@@ -55,7 +54,7 @@ impl<S: Source, M: Mapper<Item = S::Item>> Pipeline<S, M> {
             grid: Grid { lane: grid.lane.sibling(), ..grid },
             bar: has_bar.then(|| progress::bar(source.remaining())),
             source: Some(source),
-            mapper: encode(mapper).map_err(unsendable::<M>),
+            mapper: Packed::of(mapper).map_err(unsendable::<M>),
             is_reduced,
             grain,
             cut: 0,
@@ -106,10 +105,10 @@ impl<S: Source, M: Mapper<Item = S::Item>> Pipeline<S, M> {
         }
     }
 
-    fn submit(&mut self, count: u64, items: Items, mapper: Bytes) {
+    fn submit(&mut self, count: u64, items: Items, mapper: Packed) {
         let (position, is_reduced) = (self.cut, self.is_reduced);
         self.cut += count;
-        let sent_bytes = if let Items::Listed(bytes) = &items { bytes.len() } else { 0 };
+        let sent_bytes = if let Items::Listed(list) = &items { list.bytes.len() } else { 0 };
         let chunk = Chunk::<M> { mapper, position, items, is_reduced, _mapper: PhantomData };
         let finish = move |report| Finished { position, count, sent_bytes, report };
         self.unfinished.push(self.grid.submit(chunk).map(finish).boxed());
@@ -119,7 +118,7 @@ impl<S: Source, M: Mapper<Item = S::Item>> Pipeline<S, M> {
         match &chunk.report {
             Ok(Report { values, took }) => {
                 // A reduced chunk's values barely shrink with the grain.
-                let bytes = chunk.sent_bytes + if self.is_reduced { 0 } else { values.len() };
+                let bytes = chunk.sent_bytes + if self.is_reduced { 0 } else { values.bytes.len() };
                 self.grain.observe(chunk.count, *took, bytes as u64);
                 self.bar.iter().for_each(|bar| bar.inc(chunk.count));
             }

@@ -4,7 +4,8 @@ use std::{iter::Fuse, ops::Range};
 
 use serde::Serialize;
 
-use super::chunk::{Items, encode};
+use super::chunk::Items;
+use crate::blob::Packed;
 
 /// The items of a [`Parallel`](super::Parallel) loop. It cannot be implemented elsewhere.
 pub trait Source {
@@ -43,6 +44,6 @@ impl<I: Iterator<Item: Serialize>> Source for Fuse<I> {
 
     fn cut(&mut self, count: u64) -> Result<(u64, Items), jinni_codec::Error> {
         let items: Vec<_> = self.take(count.try_into().unwrap_or(usize::MAX)).collect();
-        Ok((items.len() as u64, Items::Listed(encode(&items)?)))
+        Ok((items.len() as u64, Items::Listed(Packed::of(&items)?)))
     }
 }

@@ -19,7 +19,7 @@ use super::{
     Station, attempt,
     nest::{Child, Step, is_cancelled},
 };
-use crate::{TaskContext, TaskFailure};
+use crate::{TaskContext, TaskFailure, blob::Packed};
 
 /// Each blocking wait is on the stack. Past this many, children go to other processes.
 const MAX_NESTING: usize = 128;
@@ -175,10 +175,12 @@ async fn run(station: &'static Station, Child { lane, task }: Child) {
     let mut buffer = Vec::new();
     let context = TaskContext { station, listened: None };
     let ended = attempt(task.registration, task.body.clone(), context, &mut buffer).await;
-    let value = ended.map(|()| buffer.into()).map_err(|(cause, message)| {
-        let failure =
-            Failure { cause: cause.into(), message, host: station.setup.host_name.clone() };
-        Box::new(TaskFailure::new(task.registration.name(), failure).into())
-    });
+    let value = ended.map(|handles| Packed { bytes: buffer.into(), handles }).map_err(
+        |(cause, message)| {
+            let failure =
+                Failure { cause: cause.into(), message, host: station.setup.host_name.clone() };
+            Box::new(TaskFailure::new(task.registration.name(), failure).into())
+        },
+    );
     lane.deliver(task.reply(value));
 }

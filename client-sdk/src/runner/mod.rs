@@ -1,6 +1,7 @@
 //! A program's other life: on a host it serves tasks, and its `main` never runs.
 
 mod executor;
+mod luggage;
 mod nest;
 mod os;
 mod reporter;
@@ -18,7 +19,7 @@ use self::serve::attempt;
 pub(crate) use self::{
     executor::{block_on, block_on_stream},
     nest::Nest,
-    os::map_file,
+    serve::path,
     station::Station,
 };
 

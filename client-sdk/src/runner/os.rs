@@ -3,16 +3,12 @@
 
 use std::{
     ffi::c_int,
-    fs::File,
     io::{self, Write},
-    path::Path,
     ptr,
     sync::OnceLock,
 };
 
-use bytes::Bytes;
 use jinni_compute::wire;
-use memmap2::MmapOptions;
 
 /// A test harness has a `main` of its own, so it becomes a runner among its constructors.
 #[used]
@@ -27,13 +23,6 @@ static BEFORE_MAIN: extern "C" fn() = {
 /// Makes sure that the linker keeps the hook in any program that can start a grid.
 pub(super) fn keep_hook() {
     std::hint::black_box(&BEFORE_MAIN);
-}
-
-/// Maps a file that nothing writes to: a blob, or a running executable.
-pub(crate) fn map_file(path: &Path) -> io::Result<Bytes> {
-    // SAFETY: a blob is never changed once it has its name, and Linux refuses writes to a running
-    // executable.
-    Ok(Bytes::from_owner(unsafe { MmapOptions::new().map(&File::open(path)?)? }))
 }
 
 const FATAL_SIGNALS: [c_int; 6] =

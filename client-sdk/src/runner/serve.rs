@@ -18,11 +18,11 @@ use std::{
     time::Instant,
 };
 
-use bytes::{Bytes, BytesMut};
+use bytes::BytesMut;
 use futures::FutureExt;
 use jinni_compute::wire;
 use jinni_proto::{
-    BlobId, limits,
+    limits,
     v1::{Outcome, Task, ToRunner, failure::Cause, to_runner::Frame},
 };
 use rustc_hash::FxHashMap;
@@ -34,11 +34,13 @@ use rustix::{
 use super::{
     Station,
     executor::{self, Bell},
+    luggage::Luggage,
     os,
     reporter::Reporter,
 };
 use crate::{
     TaskContext,
+    blob::{Handles, Packed},
     client::Encoder,
     group,
     registry::{Registration, TASKS},
@@ -153,6 +155,7 @@ struct Worker {
     is_listened: bool,
     is_member: bool,
     encoder: Encoder,
+    luggage: Luggage,
 }
 
 impl Worker {
@@ -166,7 +169,14 @@ impl Worker {
             PANIC_LOCATION.set(info.location().map(ToString::to_string));
             report(info);
         }));
-        Self { station, tasks, is_listened: false, is_member: false, encoder: Encoder::default() }
+        Self {
+            station,
+            tasks,
+            is_listened: false,
+            is_member: false,
+            encoder: Encoder::default(),
+            luggage: Luggage::new(&station.setup),
+        }
     }
 
     async fn execute(&mut self, task: Task) -> Outcome {
@@ -183,35 +193,21 @@ impl Worker {
     async fn run(&mut self, task: Task) -> Result<Outcome, (Cause, String)> {
         let registration = self.find(task.kind).map_err(|it| (Cause::UnknownTask, it.into()))?;
         let failed = |what, cause: io::Error| (Cause::Encoding, format!("{what}: {cause}"));
-        let body = match task.large_body {
-            None => task.body,
-            Some(blob) => BlobId::from_wire(Some(&blob))
-                .map_err(io::Error::other)
-                .and_then(|blob| {
-                    os::map_file(&path(&self.station.setup.blobs).join(blob.to_string()))
-                })
-                .map_err(|cause| failed("it cannot be read", cause))?,
-        };
-        let listened = Some(task.id).filter(|_| self.is_listened);
+        let id = task.id;
+        let body = self.luggage.unpack(task).map_err(|cause| failed("it cannot be read", cause))?;
+        let listened = Some(id).filter(|_| self.is_listened);
         listened.inspect(|task| self.station.reporter.announce(*task));
-        let context = TaskContext { station: self.station, listened };
-        attempt(registration, body, context, self.encoder.buffer()).await?;
+        let (context, given) =
+            (TaskContext { station: self.station, listened }, body.handles.clone());
+        let handles = attempt(registration, body, context, self.encoder.buffer()).await?;
 
-        let value = self.encoder.take();
-        if value.len() <= limits::INLINE_BYTES {
-            return Ok(Outcome { id: task.id, value, ..Outcome::default() });
-        }
-        if value.len() as u64 > limits::BLOB_BYTES {
+        let bytes = self.encoder.take();
+        if bytes.len() as u64 > limits::BLOB_BYTES {
             let message = format!("its output is over the limit of {} bytes", limits::BLOB_BYTES);
             return Err((Cause::Encoding, message));
         }
-        let file = path(&self.station.setup.results).join(task.id.to_string());
-        if let Err(cause) = fs::write(&file, &value) {
-            let _ = fs::remove_file(file);
-            return Err(failed("its output cannot be stored", cause));
-        }
-        let large_value = Some(Box::new(BlobId::of(&value).to_wire()));
-        Ok(Outcome { id: task.id, large_value, ..Outcome::default() })
+        let packed = self.luggage.pack(id, Packed { bytes, handles }, &given);
+        packed.map_err(|cause| failed("its output cannot be stored", cause))
     }
 
     fn find(&self, kind: u64) -> Result<&'static Registration, &'static str> {
@@ -226,10 +222,10 @@ impl Worker {
 /// Runs a task, and appends its output to `buffer`.
 pub(super) async fn attempt(
     task: &Registration,
-    body: Bytes,
+    body: Packed,
     context: TaskContext,
     buffer: &mut Vec<u8>,
-) -> Result<(), (Cause, String)> {
+) -> Result<Handles, (Cause, String)> {
     let ended = AssertUnwindSafe((task.run)(body, context, buffer)).catch_unwind().await;
     ended.map_err(|payload| (Cause::Panic, describe_panic(&*payload)))?
 }
@@ -243,6 +239,6 @@ fn describe_panic(payload: &(dyn Any + Send)) -> String {
     }
 }
 
-fn path(bytes: &[u8]) -> PathBuf {
+pub(crate) fn path(bytes: &[u8]) -> PathBuf {
     OsStr::from_bytes(bytes).into()
 }

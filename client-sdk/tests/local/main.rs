@@ -1,5 +1,6 @@
 //! The SDK on the embedded grid, with real runner processes.
 
+mod blobs;
 mod events;
 mod failures;
 mod functions;

@@ -1,5 +1,6 @@
 //! The task that owns a host's slots, lanes and runners.
 
+mod blobs;
 mod reports;
 mod requests;
 mod review;
@@ -9,7 +10,7 @@ use std::time::Instant;
 
 use jinni_net::{Alarm, Outbox};
 use jinni_proto::{
-    Turns,
+    BlobId, Turns,
     v1::{FromHost, from_host::Frame, to_host},
 };
 use jinni_store::Store;
@@ -17,7 +18,9 @@ use rustc_hash::FxHashMap;
 use tokio::sync::{mpsc, oneshot};
 use tonic::Status;
 
-use crate::{ComputeOptions, Surroundings, lane::Lane, process::Report, runner::Runner};
+use crate::{
+    ComputeOptions, Surroundings, data::Word, lane::Lane, process::Report, runner::Runner,
+};
 
 /// One stream of work.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -39,10 +42,7 @@ pub(crate) enum Event {
     Opened(SessionId, SessionOutbox),
     FromSession(SessionId, to_host::Frame),
     Closed(SessionId, Option<Status>),
-    BlobArrived {
-        lane: LaneKey,
-        is_program: bool,
-    },
+    OfDatum(LaneKey, BlobId, Word),
     FromRunner(RunnerId, Report),
     /// Finish what runs, return the rest, and then drop the sender.
     Drain(oneshot::Sender<()>),
@@ -89,10 +89,13 @@ impl Host {
 
     pub async fn run(mut self, mut inbox: mpsc::Receiver<Event>) {
         let mut events = Vec::new();
+        let store = self.store.clone();
         let mut alarm = Alarm::default();
         loop {
             tokio::select! {
                 biased;
+                // First, so that brokers know of a blob before any result that names it.
+                stock = store.news() => self.broadcast(&Frame::Stock(stock)),
                 _ = inbox.recv_many(&mut events, usize::MAX) => {}
                 () = alarm.ring(self.next_review) => {}
             }
@@ -116,7 +119,7 @@ impl Host {
                 }
             }
             Event::Closed(session, fault) => self.on_closed(session, fault),
-            Event::BlobArrived { lane, is_program } => self.on_blob_arrived(lane, is_program),
+            Event::OfDatum(lane, blob, word) => self.on_word(lane, blob, word),
             Event::FromRunner(runner, report) => self.on_report(runner, report, now),
             Event::Drain(done) => self.on_drain(done),
         }

@@ -2,15 +2,12 @@
 
 use std::{io, process::ExitStatus, time::Instant};
 
-use jinni_proto::{
-    BlobId,
-    v1::{
-        Outcome, Output, Pause, Results, Suspension, failure::Cause, from_host::Frame, from_runner,
-        output::Kind,
-    },
+use jinni_proto::v1::{
+    Outcome, Output, Pause, Results, Suspension, failure::Cause, from_host::Frame, from_runner,
+    output::Kind,
 };
 
-use super::{Host, LaneKey, RunnerId};
+use super::{Host, LaneKey, RunnerId, blobs};
 use crate::{process::Report, runner::Blame};
 
 impl Host {
@@ -53,19 +50,18 @@ impl Host {
         let Some(runner) = self.runners.get_mut(&id) else { return };
         let Some(key) = runner.lane else { return };
         let Some(lane) = self.lanes.get_mut(&key) else { return };
-        results.outcomes.retain(|outcome| runner.answer(outcome.id, now));
-        for outcome in &mut results.outcomes {
-            if let Some(blob) = &outcome.large_value {
-                let file = runner.result_file(outcome.id);
-                let kept = BlobId::from_wire(Some(blob))
-                    .map_err(io::Error::other)
-                    .and_then(|blob| self.store.adopt(lane.code.user, blob, &file));
-                match kept {
-                    Ok(pin) => drop(lane.results.insert(outcome.id, pin)),
-                    Err(cause) => {
-                        let message = format!("its result could not be stored: {cause}");
-                        *outcome = Outcome::failed(outcome.id, Cause::Encoding, message);
-                    }
+        // A task's own blobs stay pinned until its outcome has pinned those that it passes on.
+        let mut answered = Vec::new();
+        results.outcomes.retain(|outcome| {
+            let held = runner.answer(outcome.id, now);
+            held.map(|held| answered.extend(held.data)).is_some()
+        });
+        for outcome in results.outcomes.iter_mut().filter(|outcome| outcome.has_blobs()) {
+            match blobs::collect(&self.store, lane.code.user, runner, outcome) {
+                Ok(pins) => drop(lane.results.insert(outcome.id, pins)),
+                Err(cause) => {
+                    let message = format!("its result could not be stored: {cause}");
+                    *outcome = Outcome::failed(outcome.id, Cause::Encoding, message);
                 }
             }
         }

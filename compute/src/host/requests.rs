@@ -1,19 +1,19 @@
 //! What a host does with each thing that a broker asks of it, and when it is told to stop.
 
 use jinni_proto::{
-    BlobId, limits,
+    limits,
     v1::{
-        AdmitLane, BlobWanted, CachedProgram, Draining, Receipt, Refusal, Returned, Tasks, Welcome,
-        from_host::Frame, to_host,
+        AdmitLane, Draining, Recall, Receipt, Refusal, Returned, Tasks, Welcome, from_host::Frame,
+        to_host,
     },
 };
-use jinni_store::{Kind, Pin};
 use rustc_hash::FxHashSet;
 use tokio::sync::oneshot;
 use tonic::Status;
 
-use super::{Event, Host, LaneKey, SessionId, SessionOutbox};
+use super::{Host, LaneKey, SessionId, SessionOutbox};
 use crate::{
+    data::Datum,
     lane::{Held, Lane},
     runner::Runner,
 };
@@ -53,19 +53,9 @@ impl Host {
             to_host::Frame::Close(close) => self.close_lane(key(close.lane)),
             to_host::Frame::Receipt(receipt) => self.on_receipt(key(receipt.lane), &receipt),
             to_host::Frame::Cancel(cancel) => self.cancel(key(cancel.lane), &cancel.ids),
-            to_host::Frame::Recall(recall) => self.recall(key(recall.lane), recall.count as usize),
+            to_host::Frame::Recall(recall) => self.recall(key(recall.lane), &recall),
         }
         Ok(())
-    }
-
-    pub(super) fn on_blob_arrived(&mut self, key: LaneKey, is_program: bool) {
-        if let Some(lane) = self.lanes.get_mut(&key) {
-            lane.collect_arrivals();
-            self.wake(key);
-        }
-        if is_program {
-            self.broadcast(&self.welcome());
-        }
     }
 
     pub(super) fn on_drain(&mut self, done: oneshot::Sender<()>) {
@@ -106,20 +96,17 @@ impl Host {
     }
 
     fn welcome(&self) -> Frame {
-        let describe = |(user, blob): (jinni_proto::UserId, BlobId)| CachedProgram {
-            user: user.to_wire(),
-            hash: blob.to_wire().hash,
-        };
         Frame::Welcome(Welcome {
             slots: self.options.slots,
             preinstalled: self.options.preinstalled.clone(),
-            programs: self.store.programs().into_iter().map(describe).collect(),
+            stock: Some(self.store.stock()),
         })
     }
 
     fn admit(&mut self, key: LaneKey, admit: AdmitLane) {
         self.close_lane(key);
-        match Lane::admit(admit, &self.store, &self.options) {
+        let claim = |user, blob| Datum::new(self.store.pin(user, blob), key, &self.events);
+        match Lane::admit(admit, &self.options, claim) {
             Ok(lane) => {
                 let Self { options, surroundings, .. } = self;
                 // It would wait for ever at the head of the line.
@@ -128,9 +115,6 @@ impl Host {
                 {
                     return self.refuse(key, reason);
                 }
-                if let Some(program) = lane.program.as_ref().filter(|pin| !pin.is_present()) {
-                    self.ask_for(key, program, None);
-                }
                 self.lanes.insert(key, lane);
             }
             Err(reason) => self.refuse(key, reason),
@@ -138,34 +122,18 @@ impl Host {
     }
 
     fn enqueue(&mut self, key: LaneKey, Tasks { tasks, .. }: Tasks) -> Result<(), Status> {
-        let Some(mut lane) = self.lanes.remove(&key) else { return Ok(()) };
-        let queued = tasks.into_iter().try_for_each(|task| {
-            let blob =
-                task.large_body.as_deref().map(|it| BlobId::from_wire(Some(it))).transpose()?;
-            let body = blob.map(|blob| Box::new(self.store.pin(lane.code.user, blob, Kind::Value)));
-            match body.as_deref().filter(|pin| !pin.is_present()) {
-                Some(pin) => {
-                    self.ask_for(key, pin, Some(task.id));
-                    lane.arriving.push(Held { task, body });
-                }
-                None => lane.queue.push_back(Held { task, body }),
+        let Some(lane) = self.lanes.get_mut(&key) else { return Ok(()) };
+        for task in tasks {
+            if task.has_blobs() {
+                lane.hold(task, |user, blob| {
+                    Datum::new(self.store.pin(user, blob), key, &self.events)
+                })?;
+            } else {
+                lane.queue.push_back(Held { task, data: Box::default() });
             }
-            Ok(())
-        });
-        self.lanes.insert(key, lane);
+        }
         self.wake(key);
-        queued
-    }
-
-    fn ask_for(&mut self, lane: LaneKey, pin: &Pin, task: Option<u64>) {
-        let wanted =
-            BlobWanted { lane: lane.number, blob: Some(pin.blob().to_wire()), host: None, task };
-        self.send(lane.session, Frame::BlobWanted(wanted));
-        let (settled, events) = (pin.settled(), self.events.clone());
-        tokio::spawn(async move {
-            settled.await;
-            events.send(Event::BlobArrived { lane, is_program: task.is_none() }).await
-        });
+        Ok(())
     }
 
     fn on_receipt(&mut self, key: LaneKey, receipt: &Receipt) {
@@ -176,13 +144,15 @@ impl Host {
         self.change_credit(key, receipt.credit.try_into().unwrap_or(0));
     }
 
-    fn recall(&mut self, key: LaneKey, count: usize) {
+    fn recall(&mut self, key: LaneKey, recall: &Recall) {
+        let count = recall.count as usize;
         if self.lanes.get(&key).is_some_and(|lane| lane.queue.len() < count) {
             self.revoke(key);
         }
         let Some(lane) = self.lanes.get_mut(&key) else { return };
         let kept = lane.queue.len().saturating_sub(count.min(limits::IDS_PER_MESSAGE));
-        let ids = lane.queue.drain(kept..).map(|held| held.task.id).collect();
+        let stranded = lane.arriving.extract_if(.., |it| recall.stranded.contains(&it.task.id));
+        let ids = lane.queue.drain(kept..).chain(stranded).map(|held| held.task.id).collect();
         self.send(key.session, Frame::Returned(Returned { lane: key.number, ids, recalled: true }));
     }
 

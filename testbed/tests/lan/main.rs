@@ -1,6 +1,7 @@
 //! The second tier of tests: real processes on simulated LANs.
 
 mod bad_input;
+mod blobs;
 mod code;
 mod discovery;
 mod faults;
@@ -10,6 +11,8 @@ mod models;
 mod network;
 mod office;
 mod placement;
+mod send;
 mod services;
 mod shortcuts;
 mod work;
+mod yard;

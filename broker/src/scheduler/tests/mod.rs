@@ -13,9 +13,9 @@ use jinni_lookup::Item;
 use jinni_proto::{
     BlobId, ServiceId, UserId, Value, limits,
     v1::{
-        Build, CachedProgram, CloseLane, Draining, OpenLane, Outcome, Policy, Program, Refusal,
-        Results, Returned, Suspension, Task, Tasks, Welcome, failure::Cause, from_broker,
-        from_host, to_broker, to_host,
+        Build, CloseLane, Draining, OpenLane, Outcome, Policy, Program, Refusal, Results, Returned,
+        Stock, Suspension, Task, Tasks, Welcome, failure::Cause, from_broker, from_host, to_broker,
+        to_host,
     },
 };
 
@@ -69,10 +69,13 @@ impl Rig {
     /// A host that has the program.
     fn host(&mut self, name: &str, slots: u32, attributes: &[(&str, Value)]) -> ServiceId {
         let id = self.cold_host(name, slots, attributes);
-        let cached = CachedProgram { user: self.user.to_wire(), hash: program().to_wire().hash };
-        let welcome = Welcome { slots, programs: vec![cached], ..<_>::default() };
-        self.host_says(id, from_host::Frame::Welcome(welcome));
+        self.gains(id, program());
         id
+    }
+
+    fn gains(&mut self, host: ServiceId, blob: BlobId) {
+        let gained = vec![blob.to_wire().stock_number(self.user)];
+        self.host_says(host, from_host::Frame::Stock(Stock { gained, lost: Vec::new() }));
     }
 
     fn cold_host(&mut self, name: &str, slots: u32, attributes: &[(&str, Value)]) -> ServiceId {
@@ -180,7 +183,7 @@ impl Rig {
                     }
                     (_, to_host::Frame::Receipt(it)) => self.receipts.push((it.credit, it.fetched)),
                     (_, to_host::Frame::Recall(it)) => {
-                        self.recalls.push((host, it.lane, it.count as usize));
+                        self.recalls.push((host, it.lane, it.count as usize + it.stranded.len()));
                     }
                     _ => {}
                 },

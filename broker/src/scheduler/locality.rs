@@ -1,0 +1,93 @@
+//! Keeps tasks with their data.
+//!
+//! A host with room takes the tasks whose blobs it has. If there are none, it takes those for which
+//! no other host is better placed. It takes any other only once it has waited for longer than the
+//! data would take to come, so that neither waiting nor moving can cost much more than the other.
+
+use std::time::{Duration, Instant};
+
+use jinni_proto::{ServiceId, UserId, v1::Task};
+
+use super::{
+    LaneKey, Scheduler,
+    host::Host,
+    lane::{Lane, Queued},
+};
+
+/// How far down the queue a host looks for tasks whose blobs it has, and for any others.
+const NEAR_WINDOW: usize = 1024;
+const FAR_WINDOW: usize = 32;
+/// Tasks that end unevenly by less than this move no data.
+const LEAST_WAIT: Duration = Duration::from_millis(100);
+const WAIT_PER_TRANSFER: u32 = 2;
+
+impl Scheduler {
+    /// Takes up to `count` tasks from a lane's queue that suit one host. With `is_near`, only tasks
+    /// that need no blob moved.
+    pub(super) fn pick(
+        &mut self,
+        key: LaneKey,
+        id: ServiceId,
+        count: usize,
+        is_near: bool,
+        now: Instant,
+    ) -> Vec<Queued> {
+        let Some(lane) = self.lanes.get_mut(&key) else { return Vec::new() };
+        let (host, user) = (&self.hosts[&id], self.jobs[&lane.job].user);
+        let Lane { queue, eligible, idle_since, policy, .. } = lane;
+        let waited = idle_since.get(&id).map_or(Duration::ZERO, |since| now - *since);
+        let suits = |queued: &Queued| {
+            let willing = || eligible.iter().filter(|it| !queued.refusers.contains(it));
+            if queued.refusers.contains(&id) && willing().next().is_some() {
+                return false;
+            }
+            let lacking = host.lacks(&queued.task, user);
+            if lacking == 0 || is_near {
+                return lacking == 0;
+            }
+            let least = willing().map(|it| self.hosts[it].lacks(&queued.task, user)).min();
+            let extra = lacking.saturating_sub(least.unwrap_or(lacking));
+            extra == 0 || waited >= LEAST_WAIT + host.transfer_time(extra) * WAIT_PER_TRANSFER
+        };
+        let (mut picked, mut passed) = (Vec::new(), 0);
+        while picked.len() < count
+            && passed < if is_near { NEAR_WINDOW } else { FAR_WINDOW }
+            && let Some(queued) = queue.get(passed)
+        {
+            match suits(queued) {
+                true => picked.extend(queue.remove(passed)),
+                false => passed += 1,
+            }
+        }
+        if is_near && !picked.is_empty() {
+            idle_since.remove(&id);
+        } else if !is_near && passed > 0 && host.vacancies(policy) > picked.len() {
+            idle_since.entry(id).or_insert(now);
+        }
+        if queue.is_empty() {
+            idle_since.clear();
+        }
+        picked
+    }
+
+    /// The tasks that wait for blobs on `host`, and that an idle host could start at once.
+    pub(super) fn stranded(&self, host: &Host, key: LaneKey) -> Vec<u64> {
+        let lane = &self.lanes[&key];
+        let holding = host.holding(key).filter(|_| lane.has_data && lane.queue.is_empty());
+        let Some(holding) = holding else { return Vec::new() };
+        let user = self.jobs[&lane.job].user;
+        let hosts = lane.eligible.iter().map(|id| &self.hosts[id]);
+        let idle: Vec<_> = hosts.filter(|it| it.vacancies(&lane.policy) > 0).collect();
+        let is_stranded = |task: &&Task| {
+            host.lacks(task, user) > 0 && idle.iter().any(|other| other.lacks(task, user) == 0)
+        };
+        holding.tasks().filter(is_stranded).map(|task| task.id).take(idle.len()).collect()
+    }
+}
+
+impl Host {
+    /// How many bytes of a task's blobs it would have to be sent.
+    fn lacks(&self, task: &Task, user: UserId) -> u64 {
+        task.named_blobs().filter(|blob| !self.has(blob, user)).map(|blob| blob.size).sum()
+    }
+}

@@ -1,0 +1,160 @@
+//! The calling side of the Store service, for clients and for hosts that read from each other.
+
+mod deliver;
+mod fetch;
+mod keep;
+mod probe;
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use jinni_net::{Connection, Dialer};
+use jinni_proto::{BlobId, NodeId, UserId, v1::HostRef};
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Mutex as AsyncMutex, Semaphore},
+    time::{Instant, sleep_until, timeout},
+};
+
+use self::keep::Keeper;
+pub use self::{
+    deliver::{Delivery, Terms},
+    fetch::map_file,
+    keep::Claim,
+};
+use crate::{Error, Store};
+
+/// A host that has not answered by now is reached through the broker.
+const DIRECT_PATIENCE: Duration = Duration::from_millis(500);
+/// A connection that has had no new call for this long closes when its last call ends.
+const IDLE: Duration = Duration::from_secs(60);
+/// How many blobs go to one host at once. Arguments go nearly in turn, so that the first task can
+/// start while the next one's is on its way.
+const BLOBS_AT_ONCE: usize = 16;
+const ARGUMENTS_AT_ONCE: usize = 2;
+
+/// Moves blobs to and from hosts, on connections of its own, so that bulk data never delays tasks.
+/// Clones share them.
+#[derive(Clone)]
+pub struct Courier(Arc<Shared>);
+
+struct Shared {
+    dialer: Dialer,
+    local: Option<Store>,
+    relay: Mutex<Option<HostRef>>,
+    links: Mutex<HashMap<NodeId, Arc<Link>>>,
+    /// The least that this machine's own link carries, and whether that is known to be all.
+    own_mbit: AsyncMutex<Option<(f64, bool)>>,
+}
+
+/// The way to one host.
+struct Link {
+    node: NodeId,
+    /// With the time of its latest call.
+    connection: AsyncMutex<Option<(Connection, Instant)>>,
+    blobs: Semaphore,
+    arguments: Semaphore,
+    /// Held during a delivery, so that a host that asks twice is not sent the blob twice at once.
+    deliveries: Mutex<HashMap<BlobId, Weak<AsyncMutex<()>>>>,
+    keeper: AsyncMutex<Weak<Keeper>>,
+}
+
+impl Courier {
+    /// With `local`, the only host is in this process, and its store is used directly.
+    pub fn new(dialer: Dialer, local: Option<Store>) -> Self {
+        let (relay, links, own_mbit) = Default::default();
+        Self(Arc::new(Shared { dialer, local, relay, links, own_mbit }))
+    }
+
+    /// Names the broker through which to reach hosts that cannot be reached directly.
+    pub fn set_relay(&self, broker: HostRef) {
+        *self.0.relay.lock() = Some(broker);
+    }
+
+    fn relay(&self) -> Option<HostRef> {
+        self.0.relay.lock().clone()
+    }
+
+    fn user(&self) -> UserId {
+        self.0.dialer.identity().peer().user
+    }
+
+    fn link(&self, host: &HostRef) -> Result<Arc<Link>, Error> {
+        let node = NodeId::from_wire(&host.id)?;
+        let mut links = self.0.links.lock();
+        if links.len() == links.capacity() {
+            links.retain(|_, link| Arc::strong_count(link) > 1 || Arc::weak_count(link) > 0);
+        }
+        Ok(links.entry(node).or_insert_with(|| Link::new(node)).clone())
+    }
+
+    pub(crate) async fn connect(
+        &self,
+        host: &HostRef,
+        relay: Option<HostRef>,
+    ) -> Result<Connection, Error> {
+        let link = self.link(host)?;
+        let mut kept = link.connection.lock().await;
+        let connection = match kept.take() {
+            Some((connection, _)) if !connection.is_closed() => connection,
+            _ => {
+                let connection = self.dial(link.node, host, relay).await?;
+                tokio::spawn(Link::close_when_idle(Arc::downgrade(&link)));
+                connection
+            }
+        };
+        *kept = Some((connection.clone(), Instant::now()));
+        Ok(connection)
+    }
+
+    /// The next call to this host dials anew.
+    pub(crate) async fn hang_up(&self, host: &HostRef) {
+        if let Ok(link) = self.link(host) {
+            *link.connection.lock().await = None;
+        }
+    }
+
+    async fn dial(
+        &self,
+        node: NodeId,
+        host: &HostRef,
+        relay: Option<HostRef>,
+    ) -> Result<Connection, Error> {
+        let dialer = &self.0.dialer;
+        let direct = dialer.dial(&host.addresses, Some(node));
+        let dialled = match relay.filter(|broker| broker.id != host.id) {
+            None => direct.await,
+            Some(broker) => match timeout(DIRECT_PATIENCE, direct).await {
+                Ok(Ok(connection)) => Ok(connection),
+                _ => {
+                    let via = dialer.dial(&broker.addresses, Some(NodeId::from_wire(&broker.id)?));
+                    via.await.map(|connection| connection.bound_for(node))
+                }
+            },
+        };
+        dialled.map_err(|cause| Error::Host(cause.to_string()))
+    }
+}
+
+impl Link {
+    fn new(node: NodeId) -> Arc<Self> {
+        let (connection, deliveries, keeper) = Default::default();
+        let [blobs, arguments] = [BLOBS_AT_ONCE, ARGUMENTS_AT_ONCE].map(Semaphore::new);
+        Arc::new(Self { node, connection, blobs, arguments, deliveries, keeper })
+    }
+
+    async fn close_when_idle(link: Weak<Self>) -> Option<()> {
+        loop {
+            let alive = link.upgrade()?;
+            let mut kept = alive.connection.lock().await;
+            kept.take_if(|(_, used)| used.elapsed() >= IDLE);
+            let due = kept.as_ref()?.1 + IDLE;
+            drop(kept);
+            drop(alive);
+            sleep_until(due).await;
+        }
+    }
+}
