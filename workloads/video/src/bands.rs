@@ -9,6 +9,7 @@ use crate::{
     motion::Motion,
     planes::Planes,
     prediction::{Predictor, Site},
+    reference::Trace,
     simd::Cpu,
     syntax::{BitWriter, Headers, Mode, Slice, f_code},
 };
@@ -28,6 +29,8 @@ pub(crate) struct BandCoder<'a> {
     /// A B picture has none.
     pub target: Option<&'a mut Reference>,
     pub out: &'a mut BitWriter,
+    /// The macroblocks' worth of source that has been fetched.
+    pub ahead: usize,
 }
 
 impl BandCoder<'_> {
@@ -77,6 +80,8 @@ impl BandCoder<'_> {
         for row in rows {
             for column in columns.clone() {
                 let index = row * self.layout.columns + column;
+                self.source.prefetch(cpu, self.ahead);
+                self.ahead += 1;
                 let (luma, chroma) = self.source.read(cpu, column, row);
                 let source = Pixels::new(&luma, chroma);
                 let (mut quantiser, mut drift) = (None, Motion::ZERO);
@@ -113,7 +118,7 @@ impl BandCoder<'_> {
                 squared_error += u64::from(error);
                 if let Some(target) = &mut self.target {
                     target.write(column, row, &pixels);
-                    target.drift[index] = drift;
+                    target.traces[index] = Trace { drift, noise: source.distance(&pixels) };
                 }
             }
         }

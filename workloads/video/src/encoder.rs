@@ -179,6 +179,8 @@ impl Encoder {
         });
         let source = Planes::new(strip, layout.rows_of(&strip.bands).start);
         let (headers, out) = (&self.headers, &mut self.out);
-        BandCoder { codec, layout, headers, picture, source, predictor, target, out }
+        // H.261 takes three rows at once.
+        let ahead = layout.columns * if codec == Codec::H261 { 3 } else { 1 };
+        BandCoder { codec, layout, headers, picture, source, predictor, target, out, ahead }
     }
 }

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Format, Frame,
-    block::{Luma, Pair, Pixels},
-    simd::{Cpu, Window},
+    block::{Luma, Pair, Pixels, load_luma, load_pair},
+    simd::{Cpu, Vector, Windows},
 };
 
 /// The source rows of some bands, as a small frame.
@@ -47,8 +47,8 @@ impl Strip {
 /// A macroblock's side in each plane.
 const SIDES: [usize; 3] = [16, 8, 8];
 
-/// A macroblock's planes, each with a stride of 16.
-type Tile = [[u8; 256]; 3];
+/// A macroblock's planes. Chroma fills a quarter of its own.
+type Tile = [[[u8; 16]; 16]; 3];
 
 pub(crate) struct Planes<'a> {
     planes: [&'a [u8]; 3],
@@ -68,6 +68,16 @@ impl<'a> Planes<'a> {
         16 * (column + 1) <= self.sizes[0].0 && 16 * (row - self.top + 1) <= self.sizes[0].1
     }
 
+    /// Fetches a macroblock's worth of samples, in the order of memory.
+    #[inline(always)]
+    pub(crate) fn prefetch<C: Cpu>(&self, cpu: C, index: usize) {
+        for line in 0..4 {
+            cpu.prefetch(self.planes[0], 256 * index + 64 * line);
+        }
+        cpu.prefetch(self.planes[1], 64 * index);
+        cpu.prefetch(self.planes[2], 64 * index);
+    }
+
     #[inline(always)]
     pub(crate) fn read<C: Cpu>(
         &self,
@@ -80,46 +90,38 @@ impl<'a> Planes<'a> {
         let ([y, cb, cr], strides, starts) = if self.is_whole(column, row) {
             let row = row - self.top;
             let starts = [16 * (row * luma_width + column), 8 * (row * chroma_width + column)];
-            // The next row of macroblocks is fetched in the order of memory, at this row's pace.
-            let ahead = [
-                16 * (row + 1) * luma_width + 256 * column,
-                8 * (row + 1) * chroma_width + 64 * column,
-            ];
-            for line in 0..4 {
-                cpu.prefetch(self.planes[0], ahead[0] + 64 * line);
-            }
-            cpu.prefetch(self.planes[1], ahead[1]);
-            cpu.prefetch(self.planes[2], ahead[1]);
             (self.planes, [luma_width as u16, chroma_width as u16], starts)
         } else {
             tile = self.extended(column, row);
-            ([&tile[0][..], &tile[1], &tile[2]], [16, 16], [0, 0])
+            (tile.each_ref().map(|plane| plane.as_flattened()), [16, 16], [0, 0])
         };
-        let cb = Window::new(cb, starts[1], strides[1]);
-        let chroma = cb.pair_with(cpu, Window::new(cr, starts[1], strides[1]));
-        (Window::new(y, starts[0], strides[0]).luma(cpu), chroma)
+        let (cb, cr) = (Windows::new(cb, strides[1]), Windows::new(cr, strides[1]));
+        let luma = load_luma(cpu, Windows::new(y, strides[0]).at(starts[0]));
+        (luma, load_pair(cpu, cb.at(starts[1]), cr.at(starts[1])))
     }
 
     /// The squared error over the part of a macroblock that is in the picture.
     #[inline(always)]
-    pub(crate) fn visible_error<V: crate::simd::Vector>(
+    pub(crate) fn visible_error<V: Vector>(
         &self,
         column: usize,
         row: usize,
         pixels: &Pixels<V>,
     ) -> u32 {
-        let mut tile = [[0; 256]; 3];
-        let [y, cb, cr] = &mut tile;
-        pixels.write_luma(y, 16);
-        pixels.write_chroma(0, cb, 16);
-        pixels.write_chroma(1, cr, 16);
+        let mut tile = [pixels.luma_rows(), [[0; 16]; 16], [[0; 16]; 16]];
+        for (k, vector) in pixels.0[2].iter().enumerate() {
+            let quarters: [[u8; 8]; 4] = bytemuck::cast(vector.bytes());
+            for (index, quarter) in quarters.iter().enumerate() {
+                tile[1 + index / 2][2 * k + index % 2][..8].copy_from_slice(quarter);
+            }
+        }
         self.error_of(column, row, &tile)
     }
 
     fn error_of(&self, column: usize, row: usize, tile: &Tile) -> u32 {
         let mut error = 0;
         for (plane, samples) in tile.iter().enumerate() {
-            for (source, ours) in self.visible(plane, column, row).zip(samples.chunks(16)) {
+            for (source, ours) in self.visible(plane, column, row).zip(samples) {
                 let squares =
                     source.iter().zip(ours).map(|(a, b)| u32::from(a.abs_diff(*b)).pow(2));
                 error += squares.sum::<u32>();
@@ -130,10 +132,10 @@ impl<'a> Planes<'a> {
 
     /// Repeats the samples at the edge, which costs the fewest bits.
     fn extended(&self, column: usize, row: usize) -> Tile {
-        let mut tile = [[0; 256]; 3];
+        let mut tile = [[[0; 16]; 16]; 3];
         for (plane, samples) in tile.iter_mut().enumerate() {
             let (mut visible, mut line) = (self.visible(plane, column, row), [0; 16]);
-            for out in &mut samples.as_chunks_mut::<16>().0[..SIDES[plane]] {
+            for out in &mut samples[..SIDES[plane]] {
                 if let Some(source) = visible.next() {
                     line = [source[source.len() - 1]; 16];
                     line[..source.len()].copy_from_slice(source);

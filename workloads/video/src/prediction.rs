@@ -2,7 +2,7 @@
 
 use crate::{
     Codec, Kind, Picture, Reference, Search,
-    block::{Luma, Pair, Pixels, Samples},
+    block::{Luma, Pair, Pixels, Samples, deviation},
     layout::Layout,
     motion::{Bounds, BoxSums, Match, Motion, Seeker},
     simd::Cpu,
@@ -17,13 +17,13 @@ pub(crate) struct Trails {
     boxes: [BoxSums; 2],
 }
 
-/// The costs at which a choice changes, which all grow with the quantiser.
+/// The costs at which a choice changes, which grow with the quantiser.
 #[derive(Clone, Copy, Default)]
 struct Tolerances {
     lambda: u32,
-    /// A prediction this close is taken with no search.
-    good: u32,
-    /// A guess this far off calls for a wider search.
+    /// A prediction that comes this close to the reference's noise is taken with no search.
+    margin: u32,
+    /// A guess this far off may call for a wider search.
     poor: u32,
     /// Intra coding must promise this much less error.
     intra_penalty: u32,
@@ -80,19 +80,23 @@ impl<'a> Predictor<'a> {
 
     pub(crate) fn start_slice(&mut self, scale: u8) {
         let scale = u32::from(scale);
-        let (lambda, good) = match self.picture.kind {
-            Kind::B => (8 * scale / 4, 64 * scale),
-            _ => (4 * scale / 4, 32 * scale),
-        };
-        let good = if self.search == Search::Full { 0 } else { good };
-        self.tolerances =
-            Tolerances { lambda, good, poor: 1000 + 64 * scale, intra_penalty: 200 + 40 * scale };
+        // Nothing is predicted from a B picture, so its errors cost less.
+        let margin = if self.picture.kind == Kind::B { 20 } else { 8 } * scale;
+        let (poor, intra_penalty) = (600 + 64 * scale, 50 + 40 * scale);
+        self.tolerances = Tolerances { lambda: scale, margin, poor, intra_penalty };
     }
 
     /// The vector last found towards the past in this column.
     #[inline(always)]
     pub(crate) fn found(&self, column: usize) -> Motion {
         self.trails.found[0][column]
+    }
+
+    /// A prediction this close is taken with no search.
+    #[inline(always)]
+    fn good<C: Cpu>(&self, site: &Site<C>) -> u32 {
+        let trace = self.references[1].traces[site.row * self.layout.columns + site.column];
+        if self.search == Search::Full { 0 } else { trace.noise + self.tolerances.margin }
     }
 
     /// Fills `prediction`, unless the choice is intra.
@@ -122,7 +126,7 @@ impl<'a> Predictor<'a> {
         site: &Site<C>,
         prediction: &mut Pixels<C::Vector>,
     ) -> (Mode, u32) {
-        let Tolerances { lambda, good, .. } = self.tolerances;
+        let (lambda, good) = (self.tolerances.lambda, self.good(site));
         let seeker = self.seeker(site, 0);
         // Standing still needs no vector, and often no macroblock at all.
         let mut luma = seeker.predict(Motion::ZERO);
@@ -136,11 +140,11 @@ impl<'a> Predictor<'a> {
         }
         let motion = best.motion();
         self.trails.found[0][site.column] = motion;
-        *prediction = Pixels::new(&luma, self.predict_chroma(&seeker, motion));
+        *prediction = Pixels::new(&luma, self.predict_chroma(site, 0, motion));
         if self.codec == Codec::H261 && best.cost() >= good {
             let filtered = prediction.filtered(site.cpu);
             let cost = site.pixels.distance(&filtered) + seeker.price(motion);
-            if cost < best.cost() + 2 * lambda {
+            if cost < best.cost() + lambda {
                 *prediction = filtered;
                 return (Mode::Filtered(motion), cost);
             }
@@ -154,7 +158,7 @@ impl<'a> Predictor<'a> {
         site: &Site<C>,
         prediction: &mut Pixels<C::Vector>,
     ) -> (Mode, u32) {
-        let Tolerances { lambda, good, .. } = self.tolerances;
+        let (lambda, good) = (self.tolerances.lambda, self.good(site));
         let (past, future) = (self.seeker(site, 0), self.seeker(site, 1));
         // Repeating the last macroblock's prediction needs no bits, unless it leaves the picture.
         let (mut mode, mut cost, mut luma) = (site.slice.mode, u32::MAX, *site.luma);
@@ -177,11 +181,11 @@ impl<'a> Predictor<'a> {
             (self.trails.found[0][site.column], self.trails.found[1][site.column]) = motions;
             let both = forward_luma.average(&backward_luma);
             let prices = past.price(motions.0) + future.price(motions.1);
-            let extra = 2;
+            // Each with the bits of its macroblock type.
             let costs = [
-                site.luma.distance(&both) + prices + (2 + extra) * lambda,
-                backward.cost() + (3 + extra) * lambda,
-                forward.cost() + (4 + extra) * lambda,
+                site.luma.distance(&both) + prices + 2 * lambda,
+                backward.cost() + 3 * lambda,
+                forward.cost() + 4 * lambda,
             ];
             let least = costs[0].min(costs[1]).min(costs[2]);
             if least < cost {
@@ -197,11 +201,11 @@ impl<'a> Predictor<'a> {
                 (forward, backward);
         }
         let chroma = match mode {
-            Mode::Backward(motion) => self.predict_chroma(&future, motion),
-            Mode::Both(forward, backward) => {
-                self.predict_chroma(&past, forward).average(&self.predict_chroma(&future, backward))
-            }
-            Mode::Forward(motion) | Mode::Filtered(motion) => self.predict_chroma(&past, motion),
+            Mode::Backward(motion) => self.predict_chroma(site, 1, motion),
+            Mode::Both(forward, backward) => self
+                .predict_chroma(site, 0, forward)
+                .average(&self.predict_chroma(site, 1, backward)),
+            Mode::Forward(motion) | Mode::Filtered(motion) => self.predict_chroma(site, 0, motion),
             Mode::Intra => unreachable!("any search costs less than nothing to repeat"),
         };
         *prediction = Pixels::new(&luma, chroma);
@@ -242,23 +246,26 @@ impl<'a> Predictor<'a> {
         site.cpu.apart(
             #[inline(always)]
             || {
-                let usual = seeker.bounds.clamp(seeker.predictor);
-                let usual_luma = seeker.predict(usual);
-                let usual =
-                    Match::new(site.luma.distance(&usual_luma) + seeker.price(usual), usual);
+                // A copy of its own stays in registers.
+                let seeker = *seeker;
+                let (usual, usual_luma) = seeker.assess(seeker.bounds.clamp(seeker.predictor));
                 if usual.cost() < good {
                     return (usual, usual_luma);
                 }
                 let mut valley =
                     seeker.descend(&self.guesses(site, direction), self.tolerances.poor);
                 if self.search == Search::Full {
-                    let best = seeker.exhaust(&self.trails.boxes[direction], valley.bottom);
-                    if best != valley.bottom {
-                        valley = seeker.settle(best);
+                    let (found, _) = seeker.assess(valley.bottom);
+                    let best = seeker.exhaust(&self.trails.boxes[direction], found);
+                    if best != found {
+                        valley = seeker.survey(best.motion());
                     }
                 }
-                let best =
-                    if self.codec == Codec::H261 { valley.bottom } else { seeker.refine(valley) };
+                if self.codec == Codec::H261 {
+                    let (best, luma) = seeker.assess(valley.bottom);
+                    return if best < usual { (best, luma) } else { (usual, usual_luma) };
+                }
+                let best = seeker.refine(valley);
                 if usual.cost() <= best.cost() {
                     return (usual, usual_luma);
                 }
@@ -270,7 +277,7 @@ impl<'a> Predictor<'a> {
     /// The vectors above, and those that the latest P picture had here and further on.
     #[inline(always)]
     fn guesses<C: Cpu>(&self, site: &Site<C>, direction: usize) -> [Motion; 4] {
-        let (found, drift) = (&self.trails.found[direction], &self.references[1].drift);
+        let (found, traces) = (&self.trails.found[direction], &self.references[1].traces);
         let frames = i32::from(self.picture.distances[direction]) * (1 - 2 * direction as i32);
         let Layout { columns, rows, .. } = self.layout;
         let here = site.row * columns + site.column;
@@ -278,15 +285,16 @@ impl<'a> Predictor<'a> {
         [
             found[site.column],
             found[site.column + 1],
-            drift[here].scaled(frames),
-            drift[further].scaled(frames),
+            traces[here].drift.scaled(frames),
+            traces[further].drift.scaled(frames),
         ]
     }
 
     #[inline(always)]
     fn predict_chroma<C: Cpu>(
         &self,
-        seeker: &Seeker<C>,
+        site: &Site<C>,
+        direction: usize,
         Motion { x, y }: Motion,
     ) -> Pair<C::Vector> {
         // Halving rounds towards zero, and H.261 then has whole pixels only.
@@ -294,13 +302,6 @@ impl<'a> Predictor<'a> {
             Codec::H261 => Motion { x: x / 4 * 2, y: y / 4 * 2 },
             _ => Motion { x: x / 2, y: y / 2 },
         };
-        seeker.reference.predict_chroma(seeker.cpu, seeker.origin, motion)
+        self.references[direction].predict_chroma(site.cpu, site.column, site.row, motion)
     }
-}
-
-/// The distance of luma from its own mean, which is about what intra coding must express.
-#[inline(always)]
-fn deviation<C: Cpu>(cpu: C, luma: &Luma<C::Vector>) -> u32 {
-    let mean = (luma.distance(&[cpu.splat(0); 8]) + 128) / 256;
-    luma.distance(&[cpu.splat((mean * 0x0101) as i16); 8])
 }

@@ -2,15 +2,16 @@
 
 use std::ops::Range;
 
+use bytemuck::{Pod, Zeroable};
 use jinni::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Format, Frame,
-    block::{Luma, Pair, Pixels, Samples, diagonal_average},
+    block::{Luma, Pair, Pixels, Samples, diagonal_average, load_luma},
     layout::Layout,
     motion::Motion,
-    simd::{Cpu, Vector, Window},
+    simd::{Cpu, Vector, Windows, write_rows},
 };
 
 /// A decoded I or P picture, from [`Encoder::reference`](crate::Encoder::reference).
@@ -19,11 +20,20 @@ pub struct Reference {
     layout: Layout,
     pub(crate) stride: u16,
     pub(crate) luma: Vec<u8>,
-    /// Each row has Cb in its first half and Cr in its second.
+    /// Cb and Cr take turns, so that one load fetches a row of both.
     chroma: Vec<u8>,
-    /// For each macroblock, how far it moved in 16 frames at this picture's pace. The searches of
-    /// later pictures start from these.
-    pub(crate) drift: Vec<Motion>,
+    /// One for each macroblock.
+    pub(crate) traces: Vec<Trace>,
+}
+
+/// What a macroblock tells the searches of later pictures.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Trace {
+    /// How far it would move in 16 frames.
+    pub drift: Motion,
+    /// Its distance from its source. No prediction from here is likely to come much closer.
+    pub noise: u32,
 }
 
 /// Some bands of a [`Reference`].
@@ -49,7 +59,7 @@ impl Reference {
             stride: stride as u16,
             luma: vec![0; 16 * layout.rows * stride],
             chroma: vec![0; 8 * layout.rows * stride],
-            drift: vec![Motion::ZERO; layout.rows * layout.columns],
+            traces: vec![Trace::zeroed(); layout.rows * layout.columns],
         }
     }
 
@@ -63,11 +73,12 @@ impl Reference {
 
     /// The picture, which must have this format.
     pub fn frame(&self, format: &Format) -> Frame {
-        let stride = usize::from(self.stride);
-        let planes = [&self.luma, &self.chroma, &self.chroma[stride / 2..]];
+        let planes = [(&self.luma[..], 1), (&self.chroma, 2), (&self.chroma[1..], 2)];
         let mut bytes = Vec::with_capacity(format.frame_bytes());
-        for (plane, (width, height)) in planes.into_iter().zip(format.plane_sizes()) {
-            plane.chunks(stride).take(height).for_each(|row| bytes.extend(&row[..width]));
+        for ((plane, step), (width, height)) in planes.into_iter().zip(format.plane_sizes()) {
+            for row in plane.chunks(self.stride.into()).take(height) {
+                bytes.extend(row.iter().step_by(step).take(width));
+            }
         }
         Frame::new(format, bytes).expect("a format of the reference's size")
     }
@@ -82,17 +93,15 @@ impl Reference {
         [
             &mut self.luma[span(16 * stride)],
             &mut self.chroma[span(8 * stride)],
-            bytemuck::cast_slice_mut(&mut self.drift[span(self.layout.columns)]),
+            bytemuck::cast_slice_mut(&mut self.traces[span(self.layout.columns)]),
         ]
     }
 
     #[inline(always)]
     pub(crate) fn write<V: Vector>(&mut self, column: usize, row: usize, pixels: &Pixels<V>) {
-        let stride = usize::from(self.stride);
-        let start = row * stride + column;
-        pixels.write_luma(&mut self.luma[16 * start..], stride);
-        pixels.write_chroma(0, &mut self.chroma[8 * start..], stride);
-        pixels.write_chroma(1, &mut self.chroma[8 * start + stride / 2..], stride);
+        let (top, left) = (row * usize::from(self.stride), 16 * column);
+        write_rows(&mut self.luma, 16 * top + left, self.stride, pixels.luma_rows());
+        write_rows(&mut self.chroma, 8 * top + left, self.stride, pixels.chroma_rows());
     }
 
     /// Fetches a later row of macroblocks in the order of memory, at the pace of one macroblock.
@@ -108,12 +117,17 @@ impl Reference {
     }
 
     /// Where a vector from `origin` lands, and how far the samples to its right and below are from
-    /// there if it lies between them.
+    /// there if it lies between them. A sample is `STEP` bytes from the next.
     #[inline(always)]
-    fn locate(&self, origin: usize, motion: Motion) -> (usize, usize, usize) {
+    fn locate<const STEP: isize>(&self, origin: usize, motion: Motion) -> (usize, usize, usize) {
         let (x, y, stride) = (isize::from(motion.x), isize::from(motion.y), self.stride as isize);
-        let start = origin.wrapping_add_signed((y >> 1) * stride + (x >> 1));
-        (start, (x & 1) as usize, ((y & 1) * stride) as usize)
+        let start = origin.wrapping_add_signed((y >> 1) * stride + (x >> 1) * STEP);
+        (start, ((x & 1) * STEP) as usize, ((y & 1) * stride) as usize)
+    }
+
+    #[inline(always)]
+    pub(crate) fn luma_windows(&self) -> Windows<'_, 16, 16> {
+        Windows::new(&self.luma, self.stride)
     }
 
     /// The luma prediction for the macroblock whose first sample is at `origin`.
@@ -124,19 +138,28 @@ impl Reference {
         origin: usize,
         motion: Motion,
     ) -> Luma<C::Vector> {
-        let (start, right, down) = self.locate(origin, motion);
-        let window = |offset| Window::new(&self.luma, start + offset, self.stride);
-        let mut luma = window(0).luma(cpu);
+        let (start, right, down) = self.locate::<1>(origin, motion);
+        let windows = self.luma_windows();
+        let mut luma = load_luma(cpu, windows.at(start));
         if right != 0 && down != 0 {
-            let (b, c, d) = (window(right), window(down), window(right + down));
-            for (i, a) in luma.iter_mut().enumerate() {
-                *a = diagonal_average(
-                    cpu,
-                    [*a, b.vector(cpu, i), c.vector(cpu, i), d.vector(cpu, i)],
-                );
+            let b = load_luma(cpu, windows.at(start + 1));
+            // The blocks a row further down share all but their last vector with these.
+            let last = Windows::<17, 9>::new(&self.luma, self.stride).at(start + 8 * down);
+            let (top, bottom) = (last[0], last[8]);
+            let c = cpu.halves(
+                top.first_chunk().expect("16 of 17"),
+                bottom.first_chunk().expect("16 of 17"),
+            );
+            let d = cpu.halves(
+                top.last_chunk().expect("16 of 17"),
+                bottom.last_chunk().expect("16 of 17"),
+            );
+            for r in 0..8 {
+                let (c, d) = if r < 7 { (luma[r + 1], b[r + 1]) } else { (c, d) };
+                luma[r] = diagonal_average(cpu, [luma[r], b[r], c, d]);
             }
         } else if right + down != 0 {
-            luma = luma.average(&window(right + down).luma(cpu));
+            luma = luma.average(&load_luma(cpu, windows.at(start + right + down)));
         }
         luma
     }
@@ -146,26 +169,35 @@ impl Reference {
     pub(crate) fn predict_chroma<C: Cpu>(
         &self,
         cpu: C,
-        origin: usize,
+        column: usize,
+        row: usize,
         motion: Motion,
     ) -> Pair<C::Vector> {
-        let (start, right, down) = self.locate(origin / 2, motion);
-        let mut pair = self.chroma_at(cpu, start);
+        let (start, right, down) =
+            self.locate::<2>(8 * row * usize::from(self.stride) + 16 * column, motion);
+        let mut rows = self.chroma_at(cpu, start);
         if right != 0 && down != 0 {
             let (b, c) = (self.chroma_at(cpu, start + right), self.chroma_at(cpu, start + down));
             let d = self.chroma_at(cpu, start + right + down);
             for k in 0..4 {
-                pair[k] = diagonal_average(cpu, [pair[k], b[k], c[k], d[k]]);
+                rows[k] = diagonal_average(cpu, [rows[k], b[k], c[k], d[k]]);
             }
         } else if right + down != 0 {
-            pair = pair.average(&self.chroma_at(cpu, start + right + down));
+            rows = rows.average(&self.chroma_at(cpu, start + right + down));
         }
-        pair
+        for vector in &mut rows {
+            *vector = vector.separate_bytes();
+        }
+        rows
     }
 
     #[inline(always)]
-    fn chroma_at<C: Cpu>(&self, cpu: C, start: usize) -> Pair<C::Vector> {
-        let cr = Window::new(&self.chroma, start + usize::from(self.stride / 2), self.stride);
-        Window::new(&self.chroma, start, self.stride).pair_with(cpu, cr)
+    fn chroma_at<C: Cpu>(&self, cpu: C, start: usize) -> [C::Vector; 4] {
+        let rows = Windows::<16, 8>::new(&self.chroma, self.stride).at(start);
+        let mut vectors = [cpu.splat(0); 4];
+        for (k, vector) in vectors.iter_mut().enumerate() {
+            *vector = cpu.halves(rows[2 * k], rows[2 * k + 1]);
+        }
+        vectors
     }
 }

@@ -4,6 +4,12 @@ use crate::{Format, Frame};
 
 const COLUMNS: usize = 32;
 const ROWS: usize = 18;
+const CELLS: u32 = (COLUMNS * ROWS) as u32;
+
+/// A cut changes each cell by this many levels, beyond twice what the frame before changed.
+const LEAST_CHANGE: u32 = 6;
+/// What that is taken to have been where it is not known.
+const PRESUMED_CHANGE: u32 = 4;
 
 /// The mean luma of each cell.
 type Thumbnail = [[u8; COLUMNS]; ROWS];
@@ -16,7 +22,7 @@ pub(crate) struct Scenes {
 
 impl Scenes {
     pub(crate) fn new(format: Format) -> Self {
-        Self { format, last: None, last_change: 3 * (COLUMNS * ROWS) as u32 }
+        Self { format, last: None, last_change: PRESUMED_CHANGE * CELLS }
     }
 
     pub(crate) fn forget(&mut self) {
@@ -25,8 +31,6 @@ impl Scenes {
 
     /// Whether this frame is far more unlike the last than that was unlike the one before.
     pub(crate) fn is_cut(&mut self, frame: &Frame) -> bool {
-        /// In levels of luma for each cell. Fast motion stays well below it.
-        const LEAST_CHANGE: u32 = 6;
         if self.format.width < 8 {
             return false;
         }
@@ -34,17 +38,17 @@ impl Scenes {
         let Some(last) = self.last.replace(thumbnail) else { return false };
         let change = novelty(&last, &thumbnail) + novelty(&thumbnail, &last);
         let usual = std::mem::replace(&mut self.last_change, change);
-        change > LEAST_CHANGE * (COLUMNS * ROWS) as u32 + 2 * usual
+        change > LEAST_CHANGE * CELLS + 2 * usual
     }
 
-    /// Each cell is sampled in four runs of eight, spread along its diagonal.
+    /// Each cell is sampled in four runs of eight, on two rows.
     fn thumbnail(&self, frame: &Frame) -> Thumbnail {
         let (width, height) = (self.format.width as usize, self.format.height as usize);
         let luma = frame.planes(&self.format)[0];
         std::array::from_fn(|row| {
             let mut sums = [0; COLUMNS];
             for quarter in 0..4 {
-                let y = (4 * row + quarter) * height / (4 * ROWS);
+                let y = (4 * row + quarter % 2 * 2 + 1) * height / (4 * ROWS);
                 let line = &luma[y * width..][..width];
                 for (column, sum) in sums.iter_mut().enumerate() {
                     let x = (4 * column + quarter) * (width - 8) / (4 * COLUMNS);

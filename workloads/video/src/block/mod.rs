@@ -5,6 +5,8 @@ mod quantiser;
 mod residual;
 mod transform;
 
-pub(crate) use pixels::{Luma, Pair, Pixels, Samples, diagonal_average};
+pub(crate) use pixels::{
+    Luma, Pair, Pixels, Samples, deviation, diagonal_average, load_luma, load_pair,
+};
 pub(crate) use quantiser::{COARSEST, Quantiser};
 pub(crate) use residual::{Levels, code_residual};

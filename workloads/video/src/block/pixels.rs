@@ -1,6 +1,6 @@
 //! A macroblock's samples, held in vectors.
 
-use crate::simd::{Cpu, Vector, Window};
+use crate::simd::{Cpu, Vector};
 
 /// Vector `r` holds rows `r` and `r + 8`.
 pub(crate) type Luma<V> = [V; 8];
@@ -48,33 +48,33 @@ pub(crate) fn diagonal_average<C: Cpu>(cpu: C, [a, b, c, d]: [C::Vector; 4]) -> 
     top.average(bottom).sub(excess)
 }
 
-impl Window<'_, 16, 16> {
-    #[inline(always)]
-    pub(crate) fn vector<C: Cpu>(self, cpu: C, index: usize) -> C::Vector {
-        cpu.halves(self.row(index), self.row(index + 8))
+#[inline(always)]
+pub(crate) fn load_luma<C: Cpu>(cpu: C, rows: [&[u8; 16]; 16]) -> Luma<C::Vector> {
+    let mut luma = [cpu.splat(0); 8];
+    for (r, vector) in luma.iter_mut().enumerate() {
+        *vector = cpu.halves(rows[r], rows[r + 8]);
     }
-
-    #[inline(always)]
-    pub(crate) fn luma<C: Cpu>(self, cpu: C) -> Luma<C::Vector> {
-        let mut luma = [cpu.splat(0); 8];
-        for (index, vector) in luma.iter_mut().enumerate() {
-            *vector = self.vector(cpu, index);
-        }
-        luma
-    }
+    luma
 }
 
-impl Window<'_, 8, 8> {
-    #[inline(always)]
-    pub(crate) fn pair_with<C: Cpu>(self, cpu: C, other: Self) -> Pair<C::Vector> {
-        let mut pair = [cpu.splat(0); 4];
-        for (k, vector) in pair.iter_mut().enumerate() {
-            let (even, odd) = (2 * k, 2 * k + 1);
-            *vector =
-                cpu.quarters([self.row(even), self.row(odd), other.row(even), other.row(odd)]);
-        }
-        pair
+#[inline(always)]
+pub(crate) fn load_pair<C: Cpu>(
+    cpu: C,
+    first: [&[u8; 8]; 8],
+    second: [&[u8; 8]; 8],
+) -> Pair<C::Vector> {
+    let mut pair = [cpu.splat(0); 4];
+    for (k, vector) in pair.iter_mut().enumerate() {
+        *vector = cpu.quarters([first[2 * k], first[2 * k + 1], second[2 * k], second[2 * k + 1]]);
     }
+    pair
+}
+
+/// The distance of luma from its own mean, which is about what intra coding must express.
+#[inline(always)]
+pub(crate) fn deviation<C: Cpu>(cpu: C, luma: &Luma<C::Vector>) -> u32 {
+    let mean = (luma.distance(&[cpu.splat(0); 8]) + 128) / 256;
+    luma.distance(&[cpu.splat((mean * 0x0101) as i16); 8])
 }
 
 impl<V: Vector> Pixels<V> {
@@ -88,23 +88,24 @@ impl<V: Vector> Pixels<V> {
     }
 
     #[inline(always)]
-    pub(crate) fn write_luma(&self, plane: &mut [u8], stride: usize) {
+    pub(crate) fn luma_rows(&self) -> [[u8; 16]; 16] {
+        let mut rows = [[0; 16]; 16];
         for k in 0..4 {
             let (even, odd) = self.0[0][k].zip64(self.0[1][k]);
-            for (row, bytes) in [(2 * k, even.bytes()), (2 * k + 1, odd.bytes())] {
-                plane[row * stride..][..16].copy_from_slice(&bytes[..16]);
-                plane[(row + 8) * stride..][..16].copy_from_slice(&bytes[16..]);
-            }
+            [rows[2 * k], rows[2 * k + 8]] = bytemuck::cast(even.bytes());
+            [rows[2 * k + 1], rows[2 * k + 9]] = bytemuck::cast(odd.bytes());
         }
+        rows
     }
 
-    /// `half` is 0 for Cb and 1 for Cr.
+    /// Cb and Cr take turns.
     #[inline(always)]
-    pub(crate) fn write_chroma(&self, half: usize, plane: &mut [u8], stride: usize) {
-        for row in 0..8 {
-            let bytes = self.0[2][row / 2].bytes();
-            plane[row * stride..][..8].copy_from_slice(&bytes[16 * half + row % 2 * 8..][..8]);
+    pub(crate) fn chroma_rows(&self) -> [[u8; 16]; 8] {
+        let mut rows = [[0; 16]; 8];
+        for k in 0..4 {
+            [rows[2 * k], rows[2 * k + 1]] = bytemuck::cast(self.0[2][k].mingle_bytes().bytes());
         }
+        rows
     }
 
     /// The distance between the luma blocks.

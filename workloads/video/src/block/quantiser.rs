@@ -91,8 +91,8 @@ impl Quantiser {
         let (lowest, rise, least_worth, idle) = match (is_weighted, is_intra, kind) {
             (true, ..) => (10, 0, 0, 0),
             (_, true, _) => (16, 0, 0, 0),
-            (.., Kind::B) => (18, 4, 6, 30),
-            _ => (16, 4, 3, 16),
+            (.., Kind::B) => (19, 4, 10, 25),
+            _ => (16, 4, 4, 8),
         };
         let threshold = |u: usize, v: usize| {
             let threshold = (lowest + rise * (u + v) as i32 / 8) * i32::from(scale) / i32::from(q);

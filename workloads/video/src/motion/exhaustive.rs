@@ -8,6 +8,7 @@ use std::ops::Range;
 use super::{Match, Motion, Seeker};
 use crate::{
     Reference,
+    block::{Samples, load_luma},
     simd::{Cpu, Vector},
 };
 
@@ -18,6 +19,7 @@ pub(crate) struct BoxSums {
     sums: Vec<i16>,
     /// The reference's sample at which `sums` starts.
     start: usize,
+    stride: usize,
     columns: Vec<i16>,
 }
 
@@ -26,7 +28,7 @@ impl BoxSums {
     #[inline(always)]
     pub(crate) fn cover<C: Cpu>(&mut self, cpu: C, reference: &Reference, rows: Range<usize>) {
         let stride = usize::from(reference.stride);
-        self.start = 16 * rows.start * stride;
+        (self.start, self.stride) = (16 * rows.start * stride, stride);
         let luma = &reference.luma[self.start..16 * rows.end * stride];
         // The search reads whole vectors, so it looks a little past the last row.
         self.sums.resize(luma.len(), 0);
@@ -50,6 +52,19 @@ impl BoxSums {
             }
         }
     }
+
+    /// The least that the sixteen macroblocks from `start` can cost, given the source's sums.
+    #[inline(always)]
+    fn bounds<C: Cpu>(&self, cpu: C, own: &[C::Vector; 4], start: usize, price: i16) -> C::Vector {
+        let start = start - self.start;
+        let (top, bottom) =
+            (&self.sums[start..start + 24], &self.sums[start + 8 * self.stride..][..24]);
+        let mut least = cpu.splat(price);
+        for (own, (sums, x)) in own.iter().zip([(top, 0), (top, 8), (bottom, 0), (bottom, 8)]) {
+            least = least.add_saturating(own.sub(lanes_at(cpu, sums, x)).abs());
+        }
+        least
+    }
 }
 
 #[inline(always)]
@@ -57,51 +72,63 @@ fn lanes_at<C: Cpu>(cpu: C, lanes: &[i16], start: usize) -> C::Vector {
     cpu.lanes(lanes[start..].first_chunk().expect("a whole vector"))
 }
 
+/// The rows of vectors that are sifted before any of them is tried.
+const BATCH: usize = 36;
+
 impl<C: Cpu> Seeker<'_, C> {
     /// The cheapest whole-pixel vector within the bounds. The better `best` is, the less is tried.
     #[inline(always)]
     pub(crate) fn exhaust(&self, boxes: &BoxSums, mut best: Match) -> Match {
-        let (cpu, stride) = (self.cpu, usize::from(self.reference.stride));
-        let (low, high) = (self.bounds.low, self.bounds.high);
-        let own = self.own_sums();
-        let corner = isize::from(low.y >> 1) * stride as isize + isize::from(low.x >> 1);
-        let corner = self.origin.wrapping_add_signed(corner) - boxes.start;
-        let mut left = low.x;
-        while left <= high.x {
-            // A lane past the bounds has a price that nothing can afford.
-            let mut prices = [-1; 16];
-            for (x, price) in (left..=high.x).step_by(2).zip(&mut prices) {
-                *price = self.price_of(x - self.predictor.x) as i16;
-            }
-            let prices = cpu.lanes(&prices);
-            let mut start = corner + (left - low.x) as usize / 2;
-            let mut y = low.y;
-            while y <= high.y {
-                let (top, bottom) =
-                    (&boxes.sums[start..][..24], &boxes.sums[start + 8 * stride..][..24]);
-                let above = lanes_at(cpu, top, 0)
-                    .sub(own[0])
-                    .abs()
-                    .add(lanes_at(cpu, top, 8).sub(own[1]).abs());
-                let below = lanes_at(cpu, bottom, 0)
-                    .sub(own[2])
-                    .abs()
-                    .add(lanes_at(cpu, bottom, 8).sub(own[3]).abs());
-                let least = above.add(below).add_saturating(prices);
-                let budget = best.cost().saturating_sub(self.price_of(y - self.predictor.y));
-                let slack = cpu.splat(budget.min(0xffff) as i16).sub_saturating(least);
-                let bits = slack.nonzero_bits(cpu.splat(0));
-                let mut hopeful = bits & 0xff | bits >> 8;
-                while hopeful != 0 {
-                    let x = left + 2 * hopeful.trailing_zeros() as i16;
-                    hopeful &= hopeful - 1;
-                    best = best.min(self.probe(Motion { x, y }));
+        let (cpu, own, windows) = (self.cpu, self.own_sums(), self.reference.luma_windows());
+        let (low, high) = (self.bounds.low.pixels(), self.bounds.high.pixels());
+        let (usual_x, usual_y) = self.predictor.wide();
+        for top in (low.1..high.1 + 1).step_by(BATCH) {
+            let y_prices: [_; BATCH] = self.prices(top..high.1 + 1, usual_y);
+            let height = BATCH.min((high.1 + 1 - top) as usize);
+            for left in (low.0..high.0 + 1).step_by(16) {
+                let x_prices = self.prices(left..high.0 + 1, usual_x);
+                let budget = cpu.splat(best.cost().min(0xffff) as i16);
+                let budgets = budget.sub_saturating(cpu.lanes(&x_prices));
+                let start = self.start(left, top);
+
+                // Rows share words, so that few branches depend on what survives.
+                let mut hopeful = [0_u32; BATCH / 2];
+                let pairs = y_prices.as_chunks::<2>().0.iter().zip(&mut hopeful);
+                for (pair, (prices, bits)) in pairs.take(height.div_ceil(2)).enumerate() {
+                    let first = start + 2 * pair * windows.stride();
+                    let even = boxes.bounds(cpu, &own, first, prices[0]);
+                    let odd = boxes.bounds(cpu, &own, first + windows.stride(), prices[1]);
+                    *bits = budgets.sub_saturating(even).nonzero_bits(budgets.sub_saturating(odd));
                 }
-                (start, y) = (start + stride, y + 2);
+                for (word, [first, second]) in hopeful.as_chunks().0.iter().enumerate() {
+                    let mut bits = u64::from(*first) | u64::from(*second) << 32;
+                    while bits != 0 {
+                        let bit = bits.trailing_zeros() as usize % 64;
+                        bits &= bits - 1;
+                        // Each half of a vector gave eight bits to each of two rows.
+                        let (x, y) =
+                            (bit & 7 | bit >> 1 & 8, 4 * word + (bit >> 3 & 1 | bit >> 4 & 2));
+                        let luma = load_luma(cpu, windows.at(start + y * windows.stride() + x));
+                        let cost = self.source.distance(&luma) + (x_prices[x] + y_prices[y]) as u32;
+                        if cost < best.cost() {
+                            let (x, y) = (left + x as i32, top + y as i32);
+                            best = Match::new(cost, Motion { x: 2 * x as i16, y: 2 * y as i16 });
+                        }
+                    }
+                }
             }
-            left += 32;
         }
         best
+    }
+
+    /// The prices of these components, and after them a price that nothing can afford.
+    #[inline(always)]
+    fn prices<const N: usize>(&self, pixels: Range<i32>, usual: i32) -> [i16; N] {
+        let mut prices = [-1; N];
+        for (price, pixel) in prices.iter_mut().zip(pixels) {
+            *price = (self.lambda * self.bits(2 * pixel - usual)) as i16;
+        }
+        prices
     }
 
     /// The source's four block sums, each in every lane.

@@ -9,7 +9,7 @@ pub(crate) use self::exhaustive::BoxSums;
 use crate::{
     Reference,
     block::{Luma, Samples},
-    simd::{Cpu, Window},
+    simd::Cpu,
 };
 
 /// In half pixels.
@@ -36,8 +36,14 @@ impl Motion {
     }
 
     #[inline(always)]
-    fn whole(self) -> Self {
-        Self { x: self.x & !1, y: self.y & !1 }
+    fn wide(self) -> (i32, i32) {
+        (self.x.into(), self.y.into())
+    }
+
+    /// Rounded down.
+    #[inline(always)]
+    fn pixels(self) -> (i32, i32) {
+        (i32::from(self.x) >> 1, i32::from(self.y) >> 1)
     }
 }
 
@@ -79,6 +85,7 @@ impl Bounds {
 
 /// One macroblock's search of one reference. A vector costs the sum of absolute luma differences,
 /// plus `lambda` for each bit of its code.
+#[derive(Clone, Copy)]
 pub(crate) struct Seeker<'a, C: Cpu> {
     pub cpu: C,
     pub source: &'a Luma<C::Vector>,
@@ -93,32 +100,32 @@ pub(crate) struct Seeker<'a, C: Cpu> {
 
 impl<C: Cpu> Seeker<'_, C> {
     #[inline(always)]
-    fn price_of(&self, difference: i16) -> u32 {
-        self.lambda * u32::from(self.lengths[difference as usize % 2048])
+    fn bits(&self, difference: i32) -> u32 {
+        self.lengths[difference as usize % 2048].into()
     }
 
     /// What the vector's code costs.
     #[inline(always)]
     pub(crate) fn price(&self, motion: Motion) -> u32 {
-        self.price_of(motion.x - self.predictor.x) + self.price_of(motion.y - self.predictor.y)
+        let ((x, y), (usual_x, usual_y)) = (motion.wide(), self.predictor.wide());
+        self.lambda * (self.bits(x - usual_x) + self.bits(y - usual_y))
     }
 
+    /// Where a vector of whole pixels lands.
     #[inline(always)]
-    fn window(&self, whole: Motion) -> Window<'_, 16, 16> {
-        let Reference { luma, stride, .. } = self.reference;
-        let offset = isize::from(whole.y >> 1) * *stride as isize + isize::from(whole.x >> 1);
-        Window::new(luma, self.origin.wrapping_add_signed(offset), *stride)
-    }
-
-    /// Tries a whole-pixel vector that is within the bounds.
-    #[inline(always)]
-    pub(crate) fn probe(&self, whole: Motion) -> Match {
-        let distance = self.source.distance(&self.window(whole).luma(self.cpu));
-        Match::new(distance + self.price(whole), whole)
+    fn start(&self, x: i32, y: i32) -> usize {
+        self.origin.wrapping_add_signed(y as isize * self.reference.stride as isize + x as isize)
     }
 
     #[inline(always)]
     pub(crate) fn predict(&self, motion: Motion) -> Luma<C::Vector> {
         self.reference.predict_luma(self.cpu, self.origin, motion)
+    }
+
+    /// Tries a vector that is within the bounds, and gives its prediction too.
+    #[inline(always)]
+    pub(crate) fn assess(&self, motion: Motion) -> (Match, Luma<C::Vector>) {
+        let luma = self.predict(motion);
+        (Match::new(self.source.distance(&luma) + self.price(motion), motion), luma)
     }
 }

@@ -151,6 +151,20 @@ impl Vector for Ymm {
     }
 
     #[inline(always)]
+    fn separate_bytes(self) -> Self {
+        const ORDER: [u8; 16] = [0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15];
+        let sorted = proven!(_mm256_shuffle_epi8(self.0, cast([ORDER; 2])));
+        Self(proven!(_mm256_permute4x64_epi64::<0b11_01_10_00>(sorted)))
+    }
+
+    #[inline(always)]
+    fn mingle_bytes(self) -> Self {
+        const ORDER: [u8; 16] = [0, 8, 1, 9, 2, 10, 3, 11, 4, 12, 5, 13, 6, 14, 7, 15];
+        let sorted = proven!(_mm256_permute4x64_epi64::<0b11_01_10_00>(self.0));
+        Self(proven!(_mm256_shuffle_epi8(sorted, cast([ORDER; 2]))))
+    }
+
+    #[inline(always)]
     fn nonzero_bits(self, other: Self) -> u32 {
         proven!({
             let bytes = _mm256_packs_epi16(self.0, other.0);

@@ -12,7 +12,7 @@ mod window;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use avx2::Avx2;
 pub(crate) use portable::portable;
-pub(crate) use window::Window;
+pub(crate) use window::{Windows, write_rows};
 
 /// Proof that an instruction set can be used.
 pub(crate) trait Cpu: Copy {
@@ -40,7 +40,7 @@ pub(crate) trait Cpu: Copy {
     }
 }
 
-/// Two 128-bit halves that never mix. Lanes have 16 bits and wrap, unless a method says otherwise;
+/// Two 128-bit halves that mix only where a method says so. Lanes have 16 bits and wrap, unless a method says otherwise;
 /// "wide" lanes have 32.
 pub(crate) trait Vector: Copy {
     fn bytes(self) -> [u8; 32];
@@ -94,6 +94,11 @@ pub(crate) trait Vector: Copy {
     fn distances(self, other: Self) -> Self;
     /// The sum of up to eight vectors of [`Self::distances`] that were added up.
     fn total(self) -> u32;
+
+    /// The even bytes of both halves in the low half, and the odd bytes in the high.
+    fn separate_bytes(self) -> Self;
+    /// Undoes [`Self::separate_bytes`].
+    fn mingle_bytes(self) -> Self;
 
     /// Interleaves elements of so many bits: those from the low ends, and those from the high.
     fn zip8(self, other: Self) -> (Self, Self);

@@ -151,6 +151,16 @@ impl<S: Simd> Vector for Halves<S> {
     }
 
     #[inline(always)]
+    fn separate_bytes(self) -> Self {
+        Self(self.0[0].deinterleave(self.0[1]).into())
+    }
+
+    #[inline(always)]
+    fn mingle_bytes(self) -> Self {
+        Self(self.0[0].interleave(self.0[1]).into())
+    }
+
+    #[inline(always)]
     fn nonzero_bits(self, other: Self) -> u32 {
         let Self([low, high]) = each_half!(i16x8, a = self, b = other => a.saturating_narrow(b));
         !(low.simd_eq(0).to_bitmask() | high.simd_eq(0).to_bitmask() << 16) as u32

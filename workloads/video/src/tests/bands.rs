@@ -3,8 +3,9 @@
 use super::*;
 use crate::{
     Search,
+    block::load_luma,
     motion::{Bounds, BoxSums, Motion, Seeker},
-    simd::{Cpu, Window, portable},
+    simd::{Cpu, Windows, portable},
     syntax::vector_lengths,
 };
 
@@ -95,7 +96,7 @@ fn compare_with_brute_force(cpu: impl Cpu) {
             let corner = |x: &i16, y: &i16| Motion { x: 2 * x, y: 2 * y };
             let seeker = Seeker {
                 cpu,
-                source: &Window::new(new, (top * 128 + left) as usize, 128).luma(cpu),
+                source: &load_luma(cpu, Windows::new(new, 128).at((top * 128 + left) as usize)),
                 reference: &reference,
                 origin: top as usize * usize::from(reference.stride) + left as usize,
                 bounds: Bounds {
@@ -106,7 +107,7 @@ fn compare_with_brute_force(cpu: impl Cpu) {
                 lambda,
                 lengths,
             };
-            let found = seeker.exhaust(&boxes, seeker.probe(Motion::ZERO));
+            let found = seeker.exhaust(&boxes, seeker.assess(Motion::ZERO).0);
             assert_eq!(found.cost(), least);
             assert_eq!(cost(found.motion().x / 2, found.motion().y / 2), least);
         }
