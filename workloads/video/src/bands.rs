@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::{
-    Codec, Kind, Picture, Reference,
+    Codec, Picture, Reference,
     block::{Levels, Pixels, Quantiser, code_residual},
     layout::Layout,
     motion::Motion,
@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// H.261 wants each macroblock intra once in this many, to bound the drift between transforms.
-const FORCED_UPDATE: usize = 132;
+pub(crate) const FORCED_UPDATE: usize = 132;
 
 /// Codes some bands of one picture.
 pub(crate) struct BandCoder<'a> {
@@ -66,8 +66,10 @@ impl BandCoder<'_> {
     fn code_slice<C: Cpu>(&mut self, cpu: C, columns: Range<usize>, rows: Range<usize>) -> u64 {
         let (codec, picture) = (self.codec, self.picture);
         let scale = picture.scale_at(rows.start);
-        let quantisers =
-            [false, true].map(|is_intra| Quantiser::get(codec, picture.kind, is_intra, scale));
+        let quantisers_for = |scale| {
+            [false, true].map(|is_intra| Quantiser::get(codec, picture.kind, is_intra, scale))
+        };
+        let quantisers = quantisers_for(scale);
         let (code, f_code) = (quantisers[0].code, f_code(codec, picture.range));
         self.headers.start_slice(self.out, columns.start, rows.start, code);
         let mut slice = Slice::new(codec, picture.kind, f_code, code, columns.len() * rows.len());
@@ -84,34 +86,29 @@ impl BandCoder<'_> {
                 self.ahead += 1;
                 let (luma, chroma) = self.source.read(cpu, column, row);
                 let source = Pixels::new(&luma, chroma);
-                let (mut quantiser, mut drift) = (None, Motion::ZERO);
-                let (mode, quantiser, mut error) = loop {
+                let is_forced = codec == Codec::H261 && is_due(picture, index);
+                let (mut quantisers, mut drift) = (quantisers, Motion::ZERO);
+                let mut error = loop {
                     let mut mode = Mode::Intra;
-                    let is_forced = codec == Codec::H261 && is_due(picture, index);
-                    if let Some(predictor) = &mut self.predictor
-                        && !is_forced
-                    {
+                    if let Some(predictor) = self.predictor.as_mut().filter(|_| !is_forced) {
                         let site =
                             Site { cpu, column, row, luma: &luma, pixels: &source, slice: &slice };
                         mode = predictor.choose(&site, &mut pixels);
                         drift = predictor.found(column).scaled(pace);
                     }
-                    let is_intra = mode == Mode::Intra;
-                    if is_intra {
+                    if mode == Mode::Intra {
                         pixels = grey;
                     }
-                    let scale = *quantiser.get_or_insert(scale);
-                    let chosen = match scale == code || scale > 31 {
-                        true => quantisers[usize::from(is_intra)],
-                        false => Quantiser::get(codec, picture.kind, is_intra, scale),
-                    };
-                    match code_residual(cpu, chosen, &source, &mut pixels, &mut levels) {
-                        Some(error) => break (mode, chosen.code, error),
-                        // Clipping the level would leave a blot, so this macroblock is coarser.
-                        None => quantiser = Some(scale + 1),
+                    let quantiser = quantisers[usize::from(mode == Mode::Intra)];
+                    if let Some(error) =
+                        code_residual(cpu, quantiser, &source, &mut pixels, &mut levels)
+                    {
+                        slice.put(self.out, mode, quantiser.code, &levels);
+                        break error;
                     }
+                    // Clipping the level would leave a blot, so this macroblock is made coarser.
+                    quantisers = quantisers_for(quantiser.code + 1);
                 };
-                slice.put(self.out, mode, quantiser, &levels);
                 if !self.source.is_whole(column, row) {
                     error = self.source.visible_error(column, row, &pixels);
                 }
@@ -131,6 +128,5 @@ impl BandCoder<'_> {
 #[inline(always)]
 fn is_due(picture: &Picture, index: usize) -> bool {
     picture.is_in_long_group
-        && picture.kind == Kind::P
         && usize::from(picture.since_intra) % FORCED_UPDATE == index % FORCED_UPDATE
 }

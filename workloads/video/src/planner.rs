@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Encoder, Frame, Rate, scene::Scenes};
+use crate::{Encoder, Frame, Rate, bands::FORCED_UPDATE, scene::Scenes};
 
 /// How a picture is predicted. Its number is how many references it has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,7 +71,7 @@ impl Planner {
             kind: Kind::P,
             number,
             since_intra: 0,
-            is_in_long_group: gop > 132,
+            is_in_long_group: gop as usize > FORCED_UPDATE,
             distances: [1, 0],
             range: encoder.range(),
             scale: 16 * u16::from(quantiser),

@@ -2,6 +2,7 @@
 
 use std::{
     cell::RefCell,
+    iter::Fuse,
     path::PathBuf,
     sync::mpsc::{self, SyncSender},
 };
@@ -48,7 +49,8 @@ where
     let encoder = Encoder::new(format, settings)?;
     let (failures, failure) = mpsc::sync_channel(1);
     let cutter = Cutter {
-        inputs: Some(frames.into_iter().map(|frame| frame.map(Into::into))),
+        inputs: frames.into_iter().map(|frame| frame.map(Into::into)).fuse(),
+        waiting: Vec::new(),
         format,
         settings,
         task_frames: task_frames(&encoder),
@@ -56,7 +58,7 @@ where
         next: 0,
         failures,
     };
-    let mut running = Some(grid.map(cutter).blocking());
+    let mut running = Some(grid.map(cutter.fuse()).blocking());
     Ok(std::iter::from_fn(move || {
         // Bad input is reported at once, and not after all that came before it is coded.
         let next = match failure.try_recv() {
@@ -88,7 +90,9 @@ fn task_frames(encoder: &Encoder) -> usize {
 
 /// Cuts the input into tasks.
 struct Cutter<I> {
-    inputs: Option<I>,
+    inputs: Fuse<I>,
+    /// Read, and not yet in a task.
+    waiting: Vec<Input>,
     format: Format,
     settings: Settings,
     task_frames: usize,
@@ -101,11 +105,19 @@ struct Cutter<I> {
 impl<I: Iterator<Item = Result<Input, Error>>> Cutter<I> {
     fn cut(&mut self) -> Result<Option<Groups>, Error> {
         let Self { format, settings, next: first, .. } = *self;
-        let Some(inputs) = &mut self.inputs else { return Ok(None) };
+        // A few frames at the end could not pay for their intra picture out of their own bits, so
+        // they join the task before.
+        let spare =
+            if matches!(settings.rate, Rate::Bitrate(_)) { self.task_frames / 2 } else { 0 };
+        let wanted = self.task_frames + spare;
+        for input in self.inputs.by_ref().take(wanted - self.waiting.len()) {
+            self.waiting.push(input?);
+        }
+        let count = if self.waiting.len() < wanted { self.waiting.len() } else { self.task_frames };
+        self.next += count as u64;
         let mut sources = Vec::new();
-        for input in inputs.take(self.task_frames) {
-            self.next += 1;
-            let (path, offset) = match input? {
+        for input in self.waiting.drain(..count) {
+            let (path, offset) = match input {
                 Input::Frame(frame) => {
                     sources.push(Source::Sent(Frame::new(&format, frame.bytes().clone())?));
                     continue;
@@ -114,7 +126,7 @@ impl<I: Iterator<Item = Result<Input, Error>>> Cutter<I> {
             };
             match sources.last_mut() {
                 Some(Source::Stored(last, offsets)) if last.as_os_str() == path.as_os_str() => {
-                    offsets.push(offset)
+                    offsets.push(offset);
                 }
                 // Serde has no way to send a path that is not Unicode.
                 _ if self.shares_files && path.to_str().is_some() => {
@@ -122,9 +134,6 @@ impl<I: Iterator<Item = Result<Input, Error>>> Cutter<I> {
                 }
                 _ => sources.push(Source::Sent(stored::read(&format, &path, offset)?)),
             }
-        }
-        if self.next - first < self.task_frames as u64 {
-            self.inputs = None;
         }
         match self.next {
             0 => Err(Error::NoFrames),
@@ -138,7 +147,6 @@ impl<I: Iterator<Item = Result<Input, Error>>> Iterator for Cutter<I> {
 
     fn next(&mut self) -> Option<Groups> {
         self.cut().unwrap_or_else(|error| {
-            self.inputs = None;
             // It fails only if nobody is left to tell.
             let _ = self.failures.try_send(error);
             None

@@ -66,7 +66,7 @@ impl Cpu for Avx2 {
     #[inline(always)]
     fn prefetch(self, bytes: &[u8], index: usize) {
         // SAFETY: a prefetch of any address is harmless.
-        unsafe { _mm_prefetch::<_MM_HINT_T1>(bytes.as_ptr().wrapping_add(index).cast()) }
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(bytes.as_ptr().wrapping_add(index).cast()) }
     }
 }
 

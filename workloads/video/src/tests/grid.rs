@@ -33,6 +33,18 @@ fn the_grid_writes_what_one_process_does_from_memory_or_from_a_file() {
 }
 
 #[test]
+fn a_bit_rate_is_met_without_starving_the_last_frames() {
+    let (grid, format) = (Grid::local_blocking().unwrap(), format(352, 288));
+    let settings = Settings { rate: Rate::Bitrate(800_000), ..Settings::new(Codec::Mpeg2) };
+    let frames = clips::scene(&format, 121, 1).into_iter().map(Ok);
+    let chunks =
+        Vec::from_iter(encode(&grid, format, settings, frames).unwrap().map(Result::unwrap));
+    assert_eq!(Vec::from_iter(chunks.iter().map(|chunk| chunk.stats.frames)), [60, 61, 0]);
+    let miss = concatenate(&chunks).1.bitrate(25.0) / 800_000.0 - 1.0;
+    assert!(miss.abs() < 0.05, "{miss}");
+}
+
+#[test]
 fn an_endless_input_is_read_only_a_little_ahead() {
     let (grid, format) = (Grid::local_blocking().unwrap(), format(352, 288));
     let (frame, read) = (clips::grey(&format, 1).remove(0), Cell::new(0));
