@@ -14,9 +14,6 @@ use crate::{
     syntax::{BitWriter, Headers, Mode, Slice, f_code},
 };
 
-/// H.261 wants each macroblock intra once in this many, to bound the drift between transforms.
-pub(crate) const FORCED_UPDATE: usize = 132;
-
 /// Codes some bands of one picture.
 pub(crate) struct BandCoder<'a> {
     pub codec: Codec,
@@ -86,7 +83,7 @@ impl BandCoder<'_> {
                 self.ahead += 1;
                 let (luma, chroma) = self.source.read(cpu, column, row);
                 let source = Pixels::new(&luma, chroma);
-                let is_forced = codec == Codec::H261 && is_due(picture, index);
+                let is_forced = picture.forces_update(index);
                 let (mut quantisers, mut drift) = (quantisers, Motion::ZERO);
                 let mut error = loop {
                     let mut mode = Mode::Intra;
@@ -122,11 +119,4 @@ impl BandCoder<'_> {
         self.headers.end_slice(self.out);
         squared_error
     }
-}
-
-/// Macroblocks take turns, so that no picture is much larger for it. A short group needs none.
-#[inline(always)]
-fn is_due(picture: &Picture, index: usize) -> bool {
-    picture.is_in_long_group
-        && usize::from(picture.since_intra) % FORCED_UPDATE == index % FORCED_UPDATE
 }

@@ -2,7 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Encoder, Frame, Rate, bands::FORCED_UPDATE, scene::Scenes};
+use crate::{Encoder, Frame, Rate, scene::Scenes};
+
+/// The standards want each macroblock to be intra once in this many P pictures, to bound the drift
+/// between one inverse transform and another.
+const FORCED_UPDATE: u8 = 132;
 
 /// How a picture is predicted. Its number is how many references it has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,7 +27,8 @@ pub struct Picture {
     /// Its place in the order of showing, from 0.
     pub number: u64,
     pub(crate) since_intra: u16,
-    pub(crate) is_in_long_group: bool,
+    /// Which macroblocks must be intra. A short group needs none.
+    turn: Option<u8>,
     /// The frames to the past reference, and to the future one.
     pub(crate) distances: [u8; 2],
     /// The longest vector, in pixels.
@@ -35,6 +40,12 @@ pub struct Picture {
 }
 
 impl Picture {
+    /// Macroblocks take turns, so that no picture is much larger for it.
+    #[inline(always)]
+    pub(crate) fn forces_update(&self, macroblock: usize) -> bool {
+        self.turn.is_some_and(|turn| macroblock % usize::from(FORCED_UPDATE) == turn.into())
+    }
+
     /// Slices take the whole scales on either side of a fractional one, in proportion.
     pub(crate) fn scale_at(&self, row: usize) -> u8 {
         let dither = (7 * row as u64 + 5 * self.number) % 16;
@@ -49,6 +60,8 @@ pub struct Planner {
     gop: u64,
     b_frames: usize,
     scenes: Scenes,
+    /// The next P picture's, if groups are long enough to need forced updates.
+    turn: Option<u8>,
     /// What the next frame would be as a P picture that follows its reference directly.
     next: Picture,
     waiting: Vec<(Picture, Frame)>,
@@ -71,14 +84,16 @@ impl Planner {
             kind: Kind::P,
             number,
             since_intra: 0,
-            is_in_long_group: gop as usize > FORCED_UPDATE,
+            turn: None,
             distances: [1, 0],
             range: encoder.range(),
             scale: 16 * u16::from(quantiser),
             least_bits: 0,
         };
         let (b_frames, scenes) = (settings.b_frames as usize, Scenes::new(*encoder.format()));
-        Self { gop: gop.into(), b_frames, scenes, next, waiting: Vec::new() }
+        let most_predicted = (gop - 1).div_ceil(settings.b_frames + 1);
+        let turn = (most_predicted >= FORCED_UPDATE.into()).then_some(0);
+        Self { gop: gop.into(), b_frames, scenes, turn, next, waiting: Vec::new() }
     }
 
     /// Takes the next frame, and gives the pictures that can now be coded.
@@ -92,7 +107,7 @@ impl Planner {
         let mut ready = Vec::new();
         if is_planned || is_cut {
             ready = self.finish();
-            self.next.since_intra = 0;
+            (self.next.since_intra, self.turn) = (0, self.turn.and(Some(0)));
             ready.push((Picture { kind: Kind::I, distances: [0; 2], ..self.next }, frame));
         } else {
             self.waiting.push((self.next, frame));
@@ -112,6 +127,10 @@ impl Planner {
         for (distance, (picture, _)) in (1..).zip(&mut pictures) {
             picture.distances = [distance, count - distance];
             picture.kind = if distance < count { Kind::B } else { Kind::P };
+        }
+        if let Some((predicted, _)) = pictures.last_mut() {
+            predicted.turn = self.turn;
+            self.turn = self.turn.map(|turn| (turn + 1) % FORCED_UPDATE);
         }
         pictures.rotate_right(count.min(1).into());
         pictures

@@ -6,10 +6,10 @@ const COLUMNS: usize = 32;
 const ROWS: usize = 18;
 const CELLS: u32 = (COLUMNS * ROWS) as u32;
 
-/// A cut changes each cell by this many levels, beyond twice what the frame before changed.
-const LEAST_CHANGE: u32 = 6;
+/// A cut changes each cell by this many levels, beyond three times what the frame before changed.
+const LEAST_CHANGE: u32 = 3;
 /// What that is taken to have been where it is not known.
-const PRESUMED_CHANGE: u32 = 4;
+const PRESUMED_CHANGE: u32 = 3;
 
 /// The mean luma of each cell.
 type Thumbnail = [[u8; COLUMNS]; ROWS];
@@ -38,7 +38,7 @@ impl Scenes {
         let Some(last) = self.last.replace(thumbnail) else { return false };
         let change = novelty(&last, &thumbnail) + novelty(&thumbnail, &last);
         let usual = std::mem::replace(&mut self.last_change, change);
-        change > LEAST_CHANGE * CELLS + 2 * usual
+        change > LEAST_CHANGE * CELLS + 3 * usual
     }
 
     /// Each cell is sampled in four runs of eight, on two rows.

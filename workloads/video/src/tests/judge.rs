@@ -126,9 +126,9 @@ fn file_mode_decodes_to_the_error_that_it_reports() {
 fn forced_updating_brings_a_late_decoder_into_step() {
     let format = format(176, 144);
     let frames = clips::scene(&format, 1, 1).into_iter().cycle().take(140).collect::<Vec<_>>();
-    let settings = Settings { gop: 1000, ..settings(Codec::H261, 4) };
-    judge(format, settings, &frames);
-    let outcomes = code_in_shares(format, settings, &frames, 1);
+    let long = |codec| Settings { gop: 1000, b_frames: 0, ..settings(codec, 4) };
+    CODECS.into_iter().for_each(|codec| _ = judge(format, long(codec), &frames));
+    let outcomes = code_in_shares(format, long(Codec::H261), &frames, 1);
     // It misses the only intra picture, and then sees 132 others.
     let decoded = decode(Codec::H261, &stream(&outcomes[7..139]).0);
     let (theirs, ours) = (&decoded[131 * format.frame_bytes()..], outcomes[138].rebuilt.as_ref());
