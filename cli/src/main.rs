@@ -9,6 +9,7 @@ mod send;
 mod serve;
 mod services;
 mod target;
+mod train;
 
 use std::{
     io::{self, Write},
@@ -62,6 +63,10 @@ enum Command {
     Pi(pi::PiArgs),
     /// Put a file, or its blocks, in the hosts' caches, and report the time
     Send(send::SendArgs),
+    /// Train a classifier on a CSV file, on the grid
+    Train(train::TrainArgs),
+    /// Classify the rows of a CSV file with a trained model
+    Predict(train::PredictArgs),
     /// Measure the grid's overheads
     Bench(bench::BenchArgs),
 }
@@ -111,6 +116,8 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Services(args) => block_on(services::run(args)),
         Command::Pi(args) => pi::run(args),
         Command::Send(args) => send::run(args),
+        Command::Train(args) => train::train(args),
+        Command::Predict(args) => train::predict(args),
         Command::Bench(args) => bench::run(args),
     }
 }

@@ -62,6 +62,16 @@ fn the_stencil_matches_its_sequential_result() {
 }
 
 #[test]
+fn a_user_defined_architecture_learns_what_a_linear_one_cannot() {
+    let output = Sandbox::with(&[]).example("architecture").output().unwrap();
+    assert!(output.status.success(), "{}", stderr(&output));
+    let text = String::from_utf8(output.stdout).unwrap();
+    let percent = |line: &str| line.split([' ', '%']).nth(1).unwrap().parse::<f64>().unwrap();
+    let [softmax, gated] = [0, 1].map(|line| percent(text.lines().nth(line).unwrap()));
+    assert!(softmax < 60.0 && gated > 95.0, "{text}");
+}
+
+#[test]
 fn pi_prints_pi() {
     assert_prints(&Sandbox::with(&[]).example("pi").output().unwrap(), b"3.141592653590\n");
 }

@@ -14,5 +14,6 @@ mod placement;
 mod send;
 mod services;
 mod shortcuts;
+mod train;
 mod work;
 mod yard;
