@@ -129,7 +129,7 @@ impl TaskFailure {
             Cause::UnknownTask => FailureKind::UnknownTask,
             Cause::TimedOut => FailureKind::TimedOut,
             Cause::OutcomeUnknown => FailureKind::OutcomeUnknown,
-            Cause::Encoding => FailureKind::Encoding,
+            Cause::Encoding | Cause::BlobLost => FailureKind::Encoding,
             Cause::NoRoom => FailureKind::NoRoom,
         };
         Box::new(Self { task, kind, host: inert(&failure.host), message: inert(&failure.message) })

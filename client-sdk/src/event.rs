@@ -8,11 +8,10 @@ use std::{
     task::{Context, Poll},
 };
 
-use bytes::Bytes;
 use futures::Stream;
 use serde::de::DeserializeOwned;
 
-use crate::{AnyOutput, Error, client::Inbox, registry::kind_of};
+use crate::{AnyOutput, Bytes, Error, client::Inbox, registry::kind_of};
 
 /// Names one submitted task within this process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -55,9 +55,7 @@ mod task;
 mod warm;
 
 pub use any_task::{AnyOutput, AnyTask};
-pub use blob::{Blob, Shared, Stored};
-/// Bytes that are cheap to clone, and the fastest type for bulk data in a task.
-pub use bytes::Bytes;
+pub use blob::{Blob, Bytes, Shared, Stored};
 pub use call::Call;
 pub use context::TaskContext;
 pub use error::{Error, FailureKind, TaskFailure};

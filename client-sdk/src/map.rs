@@ -105,7 +105,7 @@ impl<I: Iterator<Item: Submit>> Map<I> {
             let id = self.credit.submitted as u64;
             self.credit.submitted += 1;
             let submission = self.encoder.encode(id, self.observer.clone(), task);
-            self.credit.argument_bytes += submission.body.bytes.len();
+            self.credit.argument_bytes += submission.body.size();
             self.lane.push(submission, false);
         }
     }

@@ -2,6 +2,7 @@
 
 use std::{fs, io, sync::LazyLock};
 
+use bytes::Bytes;
 use jinni_compute::wire::OWN_EXECUTABLE;
 use jinni_store::{Content, Original, Parcel};
 use object::{
@@ -11,7 +12,7 @@ use object::{
     read::elf::{FileHeader, ProgramHeader, SectionHeader},
 };
 
-use crate::{Bytes, Error, runner};
+use crate::{Error, runner};
 
 /// Reads and hashes what hosts are sent. It blocks.
 pub(crate) fn parcel() -> Result<Parcel, Error> {

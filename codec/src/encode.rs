@@ -329,3 +329,8 @@ macro_rules! serialize_fields {
 }
 
 serialize_fields!(SerializeStruct, SerializeStructVariant);
+
+/// Whether a serializer writes this format, directly or as part of a tagged enum or `flatten`.
+pub fn is_ours<S: Serializer>() -> bool {
+    std::any::type_name::<S::Error>() == std::any::type_name::<Error>()
+}

@@ -60,7 +60,7 @@ mod room;
 mod writer;
 
 pub use decode::decode;
-pub use encode::encode_into;
+pub use encode::{encode_into, is_ours};
 pub use error::{Error, ErrorKind};
 pub use format::MAX_DEPTH;
 pub use room::make_room;

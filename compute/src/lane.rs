@@ -12,7 +12,7 @@ use jinni_proto::{
     v1::{AdmitLane, Policy, Task},
 };
 use jinni_store::Pin;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{ComputeOptions, data::Datum, wire::OWN_EXECUTABLE};
 
@@ -130,6 +130,25 @@ impl Lane {
     /// How many GPUs each task has.
     pub fn gpus(&self) -> usize {
         self.policy.resources.get(names::GPUS).map_or(0, |it| it.div_ceil(amount(1.0)) as usize)
+    }
+
+    /// A busy lane never lets go of a blob, and would otherwise never notice damage to it.
+    pub fn forget_spoiled(&mut self, tasks: &[Task]) {
+        let named = tasks.iter().flat_map(Task::named_blobs);
+        for blob in FxHashSet::from_iter(named.flat_map(|it| BlobId::from_wire(Some(it)))) {
+            if self.data.get(&blob).and_then(Weak::upgrade).is_some_and(|it| it.has_spoiled()) {
+                self.data.remove(&blob);
+            }
+        }
+    }
+
+    /// Whether it holds blobs that it will let go without needing room for more.
+    pub fn will_free_room(&self) -> bool {
+        let can_run =
+            |held: &Held| !held.data.is_empty() && held.data.iter().all(|it| it.has_room());
+        let has_program = self.program.as_ref().is_none_or(|program| program.has_room());
+        !self.results.is_empty()
+            || (has_program && self.queue.iter().chain(&self.arriving).any(can_run))
     }
 
     /// Queues a task, or sets it aside until its blobs have come.

@@ -125,10 +125,14 @@ impl Listener {
     }
 }
 
-/// Small messages go out at once, and are sent again soon after a short break in the link.
+/// Small messages go out at once, and are sent again soon after a short break in the link. Little
+/// waits in the kernel, where a transfer that is called off could no longer be stopped.
 pub(crate) fn tune(stream: &TcpStream) -> io::Result<()> {
-    stream.set_nodelay(true)?;
-    socket2::SockRef::from(stream).set_tcp_thin_linear_timeouts(true)
+    const UNSENT_BYTES: u32 = 256 << 10;
+    let socket = socket2::SockRef::from(stream);
+    socket.set_tcp_nodelay(true)?;
+    socket.set_tcp_notsent_lowat(UNSENT_BYTES)?;
+    socket.set_tcp_thin_linear_timeouts(true)
 }
 
 /// Binding to a device, and not to its addresses, keeps working when those change.

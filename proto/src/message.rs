@@ -15,7 +15,8 @@ impl v1::Program {
 impl v1::Task {
     /// The size of the serialized task, wherever that travels.
     pub fn body_bytes(&self) -> u64 {
-        self.large_body.as_ref().map_or(self.body.len() as u64, |blob| blob.size)
+        self.body.len() as u64
+            + self.blobs().filter(|it| it.transient).map(|it| it.size).sum::<u64>()
     }
 
     /// The blobs whose handles are in it.
@@ -67,8 +68,12 @@ impl v1::Results {
     /// How much of their lane's credit they take. Small results are free, and need no receipt:
     /// the limit on tasks bounds them well enough.
     pub fn cost(&self) -> usize {
-        let large = |blob: &v1::Blob| blob.size.min(CREDIT_BYTES as u64 / 4) as usize;
-        let size = |it: &v1::Outcome| it.large_value.as_deref().map_or(it.value.len(), large);
+        let size = |outcome: &v1::Outcome| {
+            let named = outcome.handles.iter().flat_map(|it| &it.handles).flat_map(|it| &it.blob);
+            let mut large = outcome.large_value.as_deref().into_iter().chain(named);
+            let first = large.find(|blob| blob.transient);
+            first.map_or(outcome.value.len(), |it| it.size.min(CREDIT_BYTES as u64 / 4) as usize)
+        };
         let bytes = self.outcomes.iter().map(size).sum();
         if bytes < 1024 * self.outcomes.len() { 0 } else { bytes }
     }

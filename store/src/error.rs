@@ -5,7 +5,7 @@ use tonic::{Code, Status};
 /// A transfer's failure, by whose fault it was.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
-    /// Nobody has the blob, so no other host would do better.
+    /// The blob cannot be had, through no fault of the host's.
     #[error("{0}")]
     Lost(String),
     /// The host's quota or disk has no room for it.

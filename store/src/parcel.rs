@@ -44,7 +44,12 @@ impl Original {
 
     /// A value that is used once, and so is not hashed.
     pub fn transient(bytes: Bytes) -> Self {
-        Self { blob: BlobId::transient(bytes.len()), content: Content::Memory(bytes), tree: None }
+        Self::named(BlobId::transient(bytes.len()), bytes)
+    }
+
+    /// A transient blob that has been fetched.
+    pub fn named(blob: BlobId, bytes: Bytes) -> Self {
+        Self { blob, content: Content::Memory(bytes), tree: None }
     }
 
     /// Its name.
@@ -108,10 +113,12 @@ impl Parcel {
         self.blob
     }
 
-    /// Gives it its content, in place of any that it had.
+    /// Gives it its content, in place of any that could have changed.
     pub fn fill(&self, original: Original) {
         assert_eq!(original.blob, self.blob);
-        *self.original.lock() = Some(original);
+        let mut known = self.original.lock();
+        *known = known.take().filter(Original::is_in_memory).or(Some(original));
+        drop(known);
         self.plan.send_modify(|plan| plan.on_whole(Source::Sender, &HostRef::default()));
     }
 

@@ -5,6 +5,7 @@
 //! | Step | Does |
 //! |---|---|
 //! | `put:SIZE` | Makes a blob here |
+//! | `file:PATH` | Makes one of a file |
 //! | `make:HOST:SIZE` | Has a task make one there |
 //! | `read:HOST,...` | Has a task on each of those hosts hash the latest blob, at once |
 //! | `anywhere` | Has one task on any host do so |
@@ -53,6 +54,7 @@ async fn step(grid: &Grid, latest: &mut Option<Blob>, words: &[&str]) -> anyhow:
     let blob = latest.clone().context("there is no blob yet");
     Ok(match words {
         ["put", size] => latest.insert(grid.put(content(size.parse()?, 0)).await?).hash(),
+        ["file", path] => latest.insert(grid.put_file(path).await?).hash(),
         ["make", host, size] => latest.insert(on(host)?.submit(make(size.parse()?)).await?).hash(),
         ["read", hosts] => {
             let blob = blob?;

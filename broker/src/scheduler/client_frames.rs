@@ -6,8 +6,8 @@ use jinni_lookup::Filter;
 use jinni_proto::{
     BlobId, ServiceId, UserId, Weigh, limits,
     v1::{
-        Allow, Cancel, Exclusion, OpenLane, Program, Receipt, Tasks, from_broker, to_broker::Frame,
-        to_host,
+        Allow, Cancel, Exclusion, OpenLane, Program, Receipt, Shortage, Tasks, from_broker,
+        to_broker::Frame, to_host,
     },
 };
 use prost::Message;
@@ -80,6 +80,11 @@ impl Scheduler {
                     self.find_eligible(key);
                 }
             }
+            Frame::Shortage(Shortage { lane, host, blob, reason }) => {
+                if let (Some(lane), Some(blob)) = (job.lanes.get(&lane).copied(), blob) {
+                    self.on_shortage(lane, ServiceId::from_wire(&host)?, &blob, &reason);
+                }
+            }
             Frame::Offer(has_spare) => self.offers.set(key, has_spare),
             Frame::Exclude(Exclusion { host, reason }) => {
                 self.exclude(
@@ -150,7 +155,7 @@ impl Scheduler {
                 return Err(Status::invalid_argument("a task names too many blobs"));
             }
             task.blobs().try_for_each(|blob| BlobId::from_wire(Some(blob)).map(drop))?;
-            lane.has_data |= task.handles.is_some();
+            lane.has_data |= task.named_blobs().any(|blob| !blob.transient);
             body_bytes += task.body_bytes();
             lane.held_bytes += task.weight();
         }

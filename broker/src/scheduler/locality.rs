@@ -6,10 +6,14 @@
 
 use std::time::{Duration, Instant};
 
-use jinni_proto::{ServiceId, UserId, v1::Task};
+use jinni_proto::{
+    ServiceId, UserId,
+    v1::{Blob, Cancel, Task, failure::Cause, to_host},
+};
 
 use super::{
-    LaneKey, Scheduler,
+    Action, LaneKey, Scheduler,
+    holding::Holding,
     host::Host,
     lane::{Lane, Queued},
 };
@@ -59,6 +63,7 @@ impl Scheduler {
                 false => passed += 1,
             }
         }
+        // Having waited once, a host goes on taking far tasks until a near one turns up.
         if is_near && !picked.is_empty() {
             idle_since.remove(&id);
         } else if !is_near && passed > 0 && host.vacancies(policy) > picked.len() {
@@ -68,6 +73,34 @@ impl Scheduler {
             idle_since.clear();
         }
         picked
+    }
+
+    /// Takes back the tasks that wait on a host for a blob which will not come.
+    pub(super) fn on_shortage(&mut self, key: LaneKey, id: ServiceId, blob: &Blob, reason: &str) {
+        let lane = &self.lanes[&key];
+        let user = self.jobs[&lane.job].user;
+        let lacks = |id: &ServiceId| !self.hosts[id].has(blob, user);
+        let lacking: Box<[_]> = lane.eligible.iter().copied().filter(lacks).collect();
+        // The blob may just have come from elsewhere, and a task have started.
+        let can_move = lacking.len() < lane.eligible.len() && !lane.policy.at_most_once;
+        let take = |holding: &mut Holding| {
+            let needy = holding.tasks().filter(|task| task.blobs().any(|it| it == blob));
+            let ids: Vec<_> = needy.map(|task| task.id).collect();
+            (Vec::from_iter(ids.iter().filter_map(|id| holding.remove(*id))), ids)
+        };
+        let Some((mut tasks, ids)) = self.hosts.get_mut(&id).and_then(|it| it.change(key, take))
+        else {
+            return;
+        };
+        self.actions.push(Action::ToHost(id, to_host::Frame::Cancel(Cancel { lane: key.0, ids })));
+        // A host's word that it has the blob is believed once for each task.
+        let hopeless = tasks.extract_if(.., |queued| !can_move || queued.refusers.contains(&id));
+        let (hopeless, name) = (hopeless.collect(), self.hosts[&id].item.name());
+        self.fail(key, hopeless, Cause::BlobLost, &name, reason);
+        for queued in &mut tasks {
+            queued.refusers = [&queued.refusers[..], &lacking, &[id]].concat().into();
+        }
+        self.requeue(key, tasks);
     }
 
     /// The tasks that wait for blobs on `host`, and that an idle host could start at once.
@@ -88,6 +121,9 @@ impl Scheduler {
 impl Host {
     /// How many bytes of a task's blobs it would have to be sent.
     fn lacks(&self, task: &Task, user: UserId) -> u64 {
-        task.named_blobs().filter(|blob| !self.has(blob, user)).map(|blob| blob.size).sum()
+        task.named_blobs()
+            .filter(|blob| !blob.transient && !self.has(blob, user))
+            .map(|blob| blob.size)
+            .sum()
     }
 }

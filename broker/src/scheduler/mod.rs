@@ -117,24 +117,28 @@ impl Scheduler {
     /// Deals with tasks that a host may have started, and will not answer.
     fn rerun(&mut self, key: LaneKey, tasks: Vec<Queued>, host: &str, reason: &str) {
         let Some(lane) = self.lanes.get_mut(&key) else { return };
-        let mut tell = |frame| self.actions.push(Action::ToClient(lane.job, frame));
         if lane.policy.at_most_once {
-            lane.held_bytes -= tasks.iter().map(|queued| queued.task.weight()).sum::<usize>();
-            let unknown = |queued: Queued| {
-                Outcome::failed(queued.task.id, Cause::OutcomeUnknown, reason.into()).on(host)
-            };
-            for outcomes in batches(tasks.into_iter().map(unknown)) {
-                let results = Results { lane: lane.number, outcomes, ..Results::default() };
-                tell(from_broker::Frame::Results(results));
-            }
-            return;
+            return self.fail(key, tasks, Cause::OutcomeUnknown, host, reason);
         }
+        let mut tell = |frame| self.actions.push(Action::ToClient(lane.job, frame));
         for tasks in tasks.chunks(limits::IDS_PER_MESSAGE).filter(|_| lane.policy.listened) {
             let (ids, reason) =
                 (tasks.iter().map(|it| it.task.id).collect(), format!("{host}: {reason}"));
             tell(from_broker::Frame::Requeued(Requeued { lane: lane.number, ids, reason }));
         }
         self.requeue(key, tasks);
+    }
+
+    /// Answers tasks that no host holds any more.
+    fn fail(&mut self, key: LaneKey, tasks: Vec<Queued>, cause: Cause, host: &str, reason: &str) {
+        let Some(lane) = self.lanes.get_mut(&key) else { return };
+        lane.held_bytes -= tasks.iter().map(|queued| queued.task.weight()).sum::<usize>();
+        let failed =
+            |queued: Queued| Outcome::failed(queued.task.id, cause, reason.into()).on(host);
+        for outcomes in batches(tasks.into_iter().map(failed)) {
+            let results = Results { lane: lane.number, outcomes, ..Results::default() };
+            self.actions.push(Action::ToClient(lane.job, from_broker::Frame::Results(results)));
+        }
     }
 
     /// Closes a lane on one host, and finds others for what the host held of it.

@@ -23,7 +23,8 @@ use crate::target::{Target, parse_count, parse_size};
 
 /// While one block is synced and the next read, a third is on the wire.
 const BLOCKS_AT_ONCE: usize = 3;
-const MAX_BLOCKS: u64 = 100_000;
+/// For each host. Its cache keeps not many more.
+const MAX_BLOCKS: u64 = 10_000;
 
 #[derive(clap::Args)]
 pub struct SendArgs {
@@ -54,17 +55,18 @@ pub fn run(args: SendArgs) -> anyhow::Result<()> {
         Some(path) => Source::open(path),
         None => Ok(Source::generate(args.generate.unwrap_or(0))),
     };
-    let blocks = open()?.size().div_ceil(args.block_size);
-    ensure!(
-        !args.split || blocks <= MAX_BLOCKS,
-        "that makes {blocks} blocks, and the limit is {MAX_BLOCKS}; raise --block-size"
-    );
+    let blocks =
+        if args.split { open()?.size().div_ceil(args.block_size) } else { open().map(|_| 1)? };
     let grid = args.target.connect()?;
     for _ in 0..args.repeat {
         let hosts = grid.hosts_blocking()?;
         ensure!(
             !hosts.is_empty(),
             "no host takes it; `jinni hosts`, with the same --where, says why"
+        );
+        ensure!(
+            blocks <= MAX_BLOCKS * hosts.len() as u64,
+            "that makes {blocks} blocks, and a host takes {MAX_BLOCKS} at most; raise --block-size"
         );
         let report = block_on(send(&grid, hosts, &open()?, args.split.then_some(args.block_size)))?;
         if args.json {

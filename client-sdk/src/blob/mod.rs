@@ -1,5 +1,6 @@
 //! Data that tasks name by a handle, and that travels and is cached apart from them.
 
+mod bytes;
 mod packed;
 mod put;
 mod shared;
@@ -11,13 +12,13 @@ use std::{
     sync::{Arc, LazyLock, OnceLock, Weak},
 };
 
-use bytes::Bytes;
 use jinni_proto::{BlobId, intern, v1};
 use jinni_store::{Claim, Original, Parcel};
 use parking_lot::Mutex;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 pub use self::{
+    bytes::Bytes,
     packed::{Handles, Packed},
     put::Stored,
     shared::Shared,
@@ -74,23 +75,17 @@ impl Blob {
     /// Its bytes. In a task that was given the handle, they are a read-only memory map of the
     /// host's copy. Elsewhere they are read into memory, from a host if need be.
     pub async fn read(&self) -> Result<Bytes, Error> {
-        let mut trouble = "no host is known to have it".to_owned();
-        if let Some(mapped) = self.0.file.get().and_then(|it| jinni_store::map_file(it).ok()) {
-            return Ok(mapped);
-        }
-        if let Some(original) = self.parcel().original() {
-            match original.read() {
-                Ok(bytes) => return Ok(bytes),
-                Err(cause) => trouble = cause.to_string(),
-            }
-        }
+        let mut trouble = match self.read_here() {
+            Ok(bytes) => return Ok(bytes.into()),
+            Err(trouble) => trouble,
+        };
         let engine = self.0.engine.lock().clone();
         for (engine, host) in engine.iter().cycle().zip(self.parcel().holders()) {
             let (courier, blob, name) =
                 (engine.route.courier.clone(), self.id(), host.name.clone());
             let fetch = async move { Ok(courier.fetch(&host, blob).await) };
             match engine.run(fetch).await? {
-                Ok(bytes) => return Ok(bytes),
+                Ok(bytes) => return Ok(bytes.into()),
                 Err(cause) => trouble = format!("it cannot be read from {name}: {cause}"),
             }
         }
@@ -100,6 +95,22 @@ impl Blob {
     /// [`Blob::read`], for code that is not async.
     pub fn read_blocking(&self) -> Result<Bytes, Error> {
         block_on(self.read())
+    }
+
+    fn read_here(&self) -> Result<::bytes::Bytes, String> {
+        match (self.0.file.get().map(|file| jinni_store::map_file(file)), self.parcel().original())
+        {
+            (Some(Ok(mapped)), _) => Ok(mapped),
+            (_, Some(original)) => original.read().map_err(|cause| cause.to_string()),
+            (Some(Err(cause)), None) => Err(format!("this host's copy cannot be read: {cause}")),
+            (None, None) => Err("no host is known to have it".into()),
+        }
+    }
+
+    /// Whoever holds a serialized value holds its [`Handles`] too, so this finds them.
+    fn known<E: de::Error>(id: BlobId) -> Result<Self, E> {
+        let known = KNOWN.lock().get(&id).and_then(Weak::upgrade);
+        known.map(Self).ok_or_else(|| E::custom("it names a blob that did not come with it"))
     }
 
     pub(crate) fn named(id: BlobId) -> Self {
@@ -165,18 +176,13 @@ impl fmt::Debug for Blob {
 impl Serialize for Blob {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         Handles::mention(self).map_err(ser::Error::custom)?;
-        (self.id().hash.as_bytes(), self.len()).serialize(serializer)
+        (self.id().hash.as_bytes(), self.len(), self.id().is_transient).serialize(serializer)
     }
 }
 
-/// Whoever holds the serialized value holds its [`Handles`] too, so this finds them.
 impl<'de> Deserialize<'de> for Blob {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (hash, size): ([u8; 32], u64) = Deserialize::deserialize(deserializer)?;
-        let id = BlobId { hash: hash.into(), size, is_transient: false };
-        let known = KNOWN.lock().get(&id).and_then(Weak::upgrade);
-        known
-            .map(Self)
-            .ok_or_else(|| de::Error::custom("it names a blob that did not come with it"))
+        let (hash, size, is_transient): ([u8; 32], _, _) = Deserialize::deserialize(deserializer)?;
+        Self::known(BlobId { hash: hash.into(), size, is_transient })
     }
 }

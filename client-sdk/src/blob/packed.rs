@@ -1,9 +1,12 @@
 //! A serialized value, together with the blobs whose handles are in it.
 
-use std::{cell::RefCell, sync::Arc};
+use std::{
+    cell::{Cell, RefCell},
+    sync::Arc,
+};
 
 use bytes::Bytes;
-use jinni_proto::{limits, v1};
+use jinni_proto::{BlobId, limits, v1};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned, ser};
 
 use super::Blob;
@@ -11,6 +14,8 @@ use super::Blob;
 thread_local! {
     /// The handles that this thread has serialized, while it gathers them.
     static MENTIONED: RefCell<Option<Vec<Blob>>> = const { RefCell::new(None) };
+    /// Whether the value must be whole in itself, with no [`Bytes`](super::Bytes) beside it.
+    static IS_SEALED: Cell<bool> = const { Cell::new(false) };
 }
 
 /// The blobs that a serialized value names, each once. Most name none, and this is then one word.
@@ -51,6 +56,15 @@ impl Handles {
         noted.ok_or("a blob's handle travels only in a task, a task's output or a shared value")
     }
 
+    /// Has a transient blob go with the value that is being serialized, if it can.
+    pub(super) fn attach(make: impl FnOnce() -> Blob) -> Option<BlobId> {
+        MENTIONED.with_borrow_mut(|blobs| {
+            let blobs =
+                blobs.as_mut().filter(|it| it.len() < limits::HANDLES / 2 && !IS_SEALED.get())?;
+            Some(blobs.push_mut(make()).id())
+        })
+    }
+
     pub(crate) fn blobs(&self) -> &[Blob] {
         self.0.as_deref().map_or(&[], Vec::as_slice)
     }
@@ -84,6 +98,18 @@ impl Packed {
         let mut buffer = Vec::new();
         let handles = Handles::gather(value, &mut buffer)?;
         Ok(Self { bytes: buffer.into(), handles })
+    }
+
+    /// For a value that will be cached, whose hash must cover all its bytes.
+    pub(super) fn sealed(value: &impl Serialize) -> Result<Self, jinni_codec::Error> {
+        let _restore = scopeguard::guard(IS_SEALED.replace(true), |it| IS_SEALED.set(it));
+        Self::of(value)
+    }
+
+    /// Its length, with the bytes that travel beside it.
+    pub(crate) fn size(&self) -> usize {
+        let beside = self.handles.blobs().iter().filter(|blob| blob.id().is_transient);
+        self.bytes.len() + beside.map(|blob| blob.len() as usize).sum::<usize>()
     }
 
     pub(crate) fn decode<T: DeserializeOwned>(&self) -> Result<T, jinni_codec::Error> {

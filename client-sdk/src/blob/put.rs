@@ -9,10 +9,9 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
 use jinni_store::{Claim, Content, Original, Terms};
 
-use super::{Blob, lost};
+use super::{Blob, Bytes, lost};
 use crate::{Error, Grid, Host, error::inert, runner::block_on};
 
 /// Hashing this much takes less time than handing it to another thread.
@@ -22,7 +21,7 @@ impl Grid {
     /// Gives a handle to `bytes`, which are hashed and not copied. Nothing is sent until a task
     /// needs it, and a host that has lost it is sent it again.
     pub async fn put(&self, bytes: impl Into<Bytes>) -> Result<Blob, Error> {
-        self.hash(Content::Memory(bytes.into())).await
+        self.hash(Content::Memory(bytes.into().into())).await
     }
 
     /// Gives a handle to a file's bytes, which are read as they are needed. The file may then be
@@ -56,6 +55,15 @@ impl Grid {
     /// [`Grid::put_file`], for code that is not async.
     pub fn put_file_blocking(&self, path: impl AsRef<Path>) -> Result<Blob, Error> {
         block_on(self.put_file(path))
+    }
+
+    /// [`Grid::put_with`], for code that is not async.
+    pub fn put_with_blocking(
+        &self,
+        size: u64,
+        read: impl Fn(u64, &mut [u8]) -> io::Result<()> + Send + Sync + 'static,
+    ) -> Result<Blob, Error> {
+        block_on(self.put_with(size, read))
     }
 
     async fn hash(&self, content: Content) -> Result<Blob, Error> {

@@ -49,7 +49,7 @@ impl Grid {
         &self,
         value: &T,
     ) -> impl Future<Output = Result<Shared<T>, Error>> + Send + use<T> {
-        let packed = Packed::of(value).map_err(|it| unusable::<T>("it cannot be sent", &it));
+        let packed = Packed::sealed(value).map_err(|it| unusable::<T>("it cannot be sent", &it));
         let grid = self.clone();
         async move {
             let Packed { bytes, handles } = packed?;

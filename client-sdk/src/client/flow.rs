@@ -152,18 +152,6 @@ impl Flow {
         tasks.find_map(|task| task.parcel(blob)).cloned()
     }
 
-    /// Fails the tasks that the broker holds, and that need a blob which is lost.
-    pub fn lose(&mut self, blob: BlobId, error: &Error, mut send: impl FnMut(Frame)) {
-        let needy = self.sent.values().filter(|task| task.parcel(blob).is_some());
-        let ids: Vec<_> = needy.map(|task| task.id).collect();
-        for ids in ids.chunks(limits::IDS_PER_MESSAGE) {
-            send(Frame::Cancel(Cancel { lane: self.lane, ids: ids.into() }));
-        }
-        for task in ids.into_iter().filter_map(|id| self.take_back(id)).collect::<Vec<_>>() {
-            self.conclude(task, Err(error.clone().into()));
-        }
-    }
-
     /// Keeps a receipt until its large results are here, and the program has room for more.
     pub fn owe(&mut self, receipt: Receipt) {
         self.fetching.extend(&receipt.fetched);
@@ -184,7 +172,7 @@ impl Flow {
             return;
         };
         // A slice would keep its whole receive buffer alive.
-        let data = Bytes::copy_from_slice(&output.data);
+        let data = crate::Bytes::copy_from_slice(&output.data);
         let kind = match (Kind::try_from(output.kind), data.first_chunk()) {
             (Ok(Kind::Stdout), _) => EventKind::Stdout(data),
             (Ok(Kind::Stderr), _) => EventKind::Stderr(data),
@@ -210,6 +198,9 @@ impl Flow {
         let Some(failure) = outcome.failure else {
             return self.conclude(task, Ok(outcome.value.into()));
         };
+        if failure.cause() == Cause::BlobLost {
+            return self.conclude(task, Err(Error::Blob(inert(&failure.message)).into()));
+        }
         let is_lasting = matches!(failure.cause(), Cause::UnknownTask | Cause::Encoding);
         let failure = TaskFailure::new(task.registration.name(), *failure);
         if task.retries < self.spec.retries && !is_lasting && !self.spec.policy.at_most_once {

@@ -12,7 +12,7 @@ use jinni_lookup::CacheEvents;
 use jinni_proto::{
     BlobId, ServiceId,
     v1::{
-        BlobWanted, Exclusion, Output, Receipt, Requeued, Results, Stalled, from_broker,
+        BlobWanted, Exclusion, Output, Receipt, Requeued, Results, Shortage, Stalled, from_broker,
         to_broker::Frame,
     },
 };
@@ -275,7 +275,13 @@ impl Job {
                 fault
             }
             Ending::Delivered(blob, Err(jinni_store::Error::Lost(reason))) => {
-                return flow.lose(blob, &lost(blob, &reason), |frame| session.send(frame));
+                let (reason, blob) = (lost(blob, &reason).to_string(), Some(blob.to_wire()));
+                return session.send(Frame::Shortage(Shortage {
+                    lane,
+                    host: host.id,
+                    blob,
+                    reason,
+                }));
             }
             Ending::Delivered(_, outcome) => outcome.err(),
         };

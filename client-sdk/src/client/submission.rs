@@ -153,7 +153,7 @@ impl Submission {
     /// Returns the answer if it belongs in the lane's mailbox.
     pub fn reply(self, value: Result<Packed, Box<Error>>) -> Option<Answer> {
         let Self { id, registration, body, reply, .. } = self;
-        let answer = Answer { id, registration, body_bytes: body.bytes.len(), value };
+        let answer = Answer { id, registration, body_bytes: body.size(), value };
         let Some(reply) = reply else { return Some(answer) };
         // A dropped handle wants no answer.
         let _ = reply.send(answer);
@@ -171,7 +171,7 @@ pub(crate) struct Answer {
 
 impl Answer {
     pub fn value_bytes(&self) -> usize {
-        self.value.as_ref().map_or(0, |value| value.bytes.len())
+        self.value.as_ref().map_or(0, Packed::size)
     }
 
     pub fn decode<T: Submit>(self) -> Result<T::Output, Error> {

@@ -7,7 +7,7 @@ use jinni_proto::{
     BlobId,
     v1::{Handle, HostRef, Outcome},
 };
-use jinni_store::{Courier, Error, Parcel, Terms};
+use jinni_store::{Courier, Error, Original, Parcel, Terms};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -94,6 +94,10 @@ async fn keep(
     engine: &Weak<Engine>,
 ) -> Result<Blob, Error> {
     let blob = Blob::named(BlobId::from_wire(blob.as_ref())?);
+    if blob.id().is_transient {
+        let bytes = courier.fetch(host, blob.id()).await?;
+        blob.parcel().fill(Original::named(blob.id(), bytes));
+    }
     // Bytes in memory can always be sent again.
     if !blob.parcel().original().is_some_and(|original| original.is_in_memory()) {
         let claim = courier.keep(holder.as_ref().unwrap_or(host), blob.id()).await;

@@ -108,7 +108,7 @@ impl<S: Source, M: Mapper<Item = S::Item>> Pipeline<S, M> {
     fn submit(&mut self, count: u64, items: Items, mapper: Packed) {
         let (position, is_reduced) = (self.cut, self.is_reduced);
         self.cut += count;
-        let sent_bytes = if let Items::Listed(list) = &items { list.bytes.len() } else { 0 };
+        let sent_bytes = if let Items::Listed(list) = &items { list.size() } else { 0 };
         let chunk = Chunk::<M> { mapper, position, items, is_reduced, _mapper: PhantomData };
         let finish = move |report| Finished { position, count, sent_bytes, report };
         self.unfinished.push(self.grid.submit(chunk).map(finish).boxed());
@@ -118,7 +118,7 @@ impl<S: Source, M: Mapper<Item = S::Item>> Pipeline<S, M> {
         match &chunk.report {
             Ok(Report { values, took }) => {
                 // A reduced chunk's values barely shrink with the grain.
-                let bytes = chunk.sent_bytes + if self.is_reduced { 0 } else { values.bytes.len() };
+                let bytes = chunk.sent_bytes + if self.is_reduced { 0 } else { values.size() };
                 self.grain.observe(chunk.count, *took, bytes as u64);
                 self.bar.iter().for_each(|bar| bar.inc(chunk.count));
             }

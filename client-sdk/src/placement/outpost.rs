@@ -57,7 +57,7 @@ impl Outpost {
     /// Returns the task's size.
     pub fn send(&mut self, index: usize, task: impl Submit) -> usize {
         let submission = self.encoder.encode(index as u64, self.observer.clone(), task);
-        let bytes = submission.body.bytes.len();
+        let bytes = submission.body.size();
         self.lane.push(submission, false);
         bytes
     }

@@ -5,7 +5,7 @@ use std::{
     sync::atomic::{AtomicU32, Ordering},
 };
 
-use jinni::{AnyTask, Blob, Error, Shared, prelude::*};
+use jinni::{AnyTask, Blob, Bytes, Error, Shared, prelude::*};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::grid;
@@ -143,8 +143,49 @@ fn what_cannot_be_a_blob_or_carry_a_handle_is_refused_with_the_reason() {
     let refusal = |path| grid.put_file_blocking(path).unwrap_err().to_string();
     assert!(refusal("/no/such/file").starts_with("cannot read /no/such/file: No such file"));
     assert!(refusal("/dev/zero").contains("not a regular file"));
-    let huge = futures::executor::block_on(grid.put_with(u64::MAX, |_, _| unreachable!()));
+    let huge = grid.put_with_blocking(u64::MAX, |_, _| unreachable!());
     assert!(huge.unwrap_err().to_string().contains("64 GiB at most"));
     let json = serde_json::to_string(&grid.put_blocking(content(1)).unwrap());
     assert!(json.unwrap_err().to_string().contains("travels only in a task"));
+}
+
+#[derive(Clone, Serialize, Deserialize, PartialEq)]
+#[serde(untagged)]
+enum Load {
+    Bulk { parts: Vec<Bytes>, json: Json },
+    Nothing,
+}
+
+/// It serializes its bytes with another format, in the middle of ours.
+#[derive(Clone, PartialEq)]
+struct Json(Bytes);
+
+impl Serialize for Json {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serde_json::to_string(&self.0).unwrap().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Json {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let numbers: Vec<u8> = serde_json::from_str(&String::deserialize(deserializer)?).unwrap();
+        Ok(Self(numbers.into()))
+    }
+}
+
+/// Returns the load, and how many transient files are mapped.
+#[jinni::task]
+async fn relay(cx: TaskContext, load: Load, depth: u32) -> TaskResult<(Load, usize)> {
+    let mapped = fs::read_to_string("/proc/self/maps")?.matches(".once").count();
+    let elsewhere = cx.grid().retries(1);
+    Ok((if depth > 0 { elsewhere.submit(relay(load, depth - 1)).await?.0 } else { load }, mapped))
+}
+
+#[test]
+fn large_bytes_arrive_as_memory_maps_and_come_back_whole() {
+    let parts = [0, (1 << 20) - 1, 1 << 20, 3_000_001].map(|size| content(size).into()).into();
+    let load = Load::Bulk { parts, json: Json(content(1 << 20).into()) };
+    let (back, mapped) = grid().submit(relay(load.clone(), 1)).wait().unwrap();
+    assert!(back == load);
+    assert_eq!(mapped, 2);
 }

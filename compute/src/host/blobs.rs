@@ -31,7 +31,8 @@ impl Host {
                 }
             }
             Word::Trouble(error, retry) => {
-                let could_fit = matches!(error, Error::NoRoom(_)) && self.store.could_hold(blob);
+                let could_fit =
+                    matches!(error, Error::NoRoom(_)) && self.depot.store.could_hold(blob);
                 if could_fit && self.will_free_room() {
                     let _ = retry.send(());
                 } else if is_program {
@@ -45,12 +46,8 @@ impl Host {
 
     /// Whether blobs that are in use will be let go with no help from any task that waits for room.
     fn will_free_room(&self) -> bool {
-        let is_due = |lane: &Lane| {
-            !lane.results.is_empty() || lane.queue.iter().any(|held| !held.data.is_empty())
-        };
-        self.store.is_filling()
-            || self.runners.values().any(Runner::works_on_data)
-            || self.lanes.values().any(is_due)
+        self.runners.values().any(Runner::works_on_data)
+            || self.lanes.values().any(Lane::will_free_room)
     }
 
     fn turn_away(&mut self, key: LaneKey, blob: BlobId, error: &Error) {

@@ -19,7 +19,11 @@ use tokio::sync::{mpsc, oneshot};
 use tonic::Status;
 
 use crate::{
-    ComputeOptions, Surroundings, data::Word, lane::Lane, process::Report, runner::Runner,
+    ComputeOptions, Surroundings,
+    data::{Depot, Word},
+    lane::Lane,
+    process::Report,
+    runner::Runner,
 };
 
 /// One stream of work.
@@ -51,7 +55,7 @@ pub(crate) enum Event {
 pub(crate) struct Host {
     options: ComputeOptions,
     surroundings: Surroundings,
-    store: Store,
+    depot: Depot,
     events: mpsc::Sender<Event>,
     sessions: FxHashMap<SessionId, SessionOutbox>,
     lanes: FxHashMap<LaneKey, Lane>,
@@ -74,7 +78,7 @@ impl Host {
         Self {
             options,
             surroundings,
-            store,
+            depot: Depot::new(store, events.clone()),
             events,
             sessions: FxHashMap::default(),
             lanes: FxHashMap::default(),
@@ -89,7 +93,7 @@ impl Host {
 
     pub async fn run(mut self, mut inbox: mpsc::Receiver<Event>) {
         let mut events = Vec::new();
-        let store = self.store.clone();
+        let store = self.depot.store.clone();
         let mut alarm = Alarm::default();
         loop {
             tokio::select! {

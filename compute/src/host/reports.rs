@@ -57,7 +57,7 @@ impl Host {
             held.map(|held| answered.extend(held.data)).is_some()
         });
         for outcome in results.outcomes.iter_mut().filter(|outcome| outcome.has_blobs()) {
-            match blobs::collect(&self.store, lane.code.user, runner, outcome) {
+            match blobs::collect(&self.depot.store, lane.code.user, runner, outcome) {
                 Ok(pins) => drop(lane.results.insert(outcome.id, pins)),
                 Err(cause) => {
                     let message = format!("its result could not be stored: {cause}");

@@ -13,7 +13,6 @@ use tonic::Status;
 
 use super::{Host, LaneKey, SessionId, SessionOutbox};
 use crate::{
-    data::Datum,
     lane::{Held, Lane},
     runner::Runner,
 };
@@ -99,13 +98,13 @@ impl Host {
         Frame::Welcome(Welcome {
             slots: self.options.slots,
             preinstalled: self.options.preinstalled.clone(),
-            stock: Some(self.store.stock()),
+            stock: Some(self.depot.store.stock()),
         })
     }
 
     fn admit(&mut self, key: LaneKey, admit: AdmitLane) {
         self.close_lane(key);
-        let claim = |user, blob| Datum::new(self.store.pin(user, blob), key, &self.events);
+        let claim = |user, blob| self.depot.claim(key, user, blob);
         match Lane::admit(admit, &self.options, claim) {
             Ok(lane) => {
                 let Self { options, surroundings, .. } = self;
@@ -123,11 +122,10 @@ impl Host {
 
     fn enqueue(&mut self, key: LaneKey, Tasks { tasks, .. }: Tasks) -> Result<(), Status> {
         let Some(lane) = self.lanes.get_mut(&key) else { return Ok(()) };
+        lane.forget_spoiled(&tasks);
         for task in tasks {
             if task.has_blobs() {
-                lane.hold(task, |user, blob| {
-                    Datum::new(self.store.pin(user, blob), key, &self.events)
-                })?;
+                lane.hold(task, |user, blob| self.depot.claim(key, user, blob))?;
             } else {
                 lane.queue.push_back(Held { task, data: Box::default() });
             }

@@ -123,7 +123,7 @@ impl Host {
         let runner = Runner::start(
             lane,
             gpus,
-            &self.store,
+            &self.depot.store,
             &self.options,
             &self.surroundings,
             reporter,

@@ -92,11 +92,6 @@ impl Ledger {
         self.unused_bytes > spare_bytes || self.unused.len() > MAX_UNUSED
     }
 
-    /// Whether a blob that is in use has been given room, and has yet to come.
-    pub fn is_filling(&self) -> bool {
-        self.entries.values().any(|it| it.pins > 0 && it.is_on_disk && !it.is_whole)
-    }
-
     pub fn stock(&self) -> Stock {
         let whole = self.entries.iter().filter(|(key, it)| it.is_whole && !key.1.is_transient);
         let gained = whole.map(|((user, blob), _)| blob.to_wire().stock_number(*user));

@@ -1,10 +1,12 @@
 //! The blobs on a host's disk, and what keeps each one there.
 //!
-//! A blob is the file `<user>/<hash>`, or `<user>/<hash>.part` until all of it has come. No file is
-//! trusted until it has been hashed, so nothing need be synced, and no index can go stale.
+//! A blob is the file `<user>/<hash>-<size>`, with `.part` added until all of it has come. No file
+//! is trusted until it has been hashed, so nothing need be synced, and no index can go stale.
 
 mod copy;
+mod fill;
 mod ledger;
+mod pin;
 #[cfg(test)]
 mod tests;
 
@@ -20,9 +22,9 @@ use jinni_proto::{BlobId, UserId, v1::Stock};
 use parking_lot::Mutex;
 use tokio::{runtime::Handle, sync::Notify};
 
-pub use self::copy::Pin;
 pub(crate) use self::copy::State;
 use self::ledger::{Key, Ledger};
+pub use self::pin::Pin;
 use crate::Error;
 
 const PARTIAL: &str = "part";
@@ -71,13 +73,10 @@ impl Store {
             let Ok(user) = folder.file_name().to_string_lossy().parse() else { continue };
             for file in fs::read_dir(folder.path())? {
                 let path = file?.path();
-                let stem = path.file_stem().unwrap_or_default().as_encoded_bytes();
                 let is_whole = path.extension().is_none();
-                match blake3::Hash::from_hex(stem) {
-                    Ok(hash) if is_whole || path.extension() == Some(PARTIAL.as_ref()) => {
-                        let facts = path.metadata()?;
-                        let blob = BlobId { hash, size: facts.len(), is_transient: false };
-                        found.push((facts.modified()?, (user, blob), is_whole));
+                match named_by(&path) {
+                    Some(blob) if is_whole || path.extension() == Some(PARTIAL.as_ref()) => {
+                        found.push((path.metadata()?.modified()?, (user, blob), is_whole));
                     }
                     _ => fs::remove_file(path)?,
                 }
@@ -114,11 +113,6 @@ impl Store {
     pub async fn news(&self) -> Stock {
         self.0.news.notified().await;
         self.0.ledger.lock().take_news()
-    }
-
-    /// Whether any blob that is in use is still on its way.
-    pub fn is_filling(&self) -> bool {
-        self.0.ledger.lock().is_filling()
     }
 
     /// Whether there would be room for a blob if no other were in use.
@@ -207,5 +201,11 @@ impl Store {
 
 /// What a whole blob is called in its user's [folder](Store::folder).
 pub fn file_name(blob: BlobId) -> PathBuf {
-    Path::new(&blob.to_string()).with_extension(if blob.is_transient { TRANSIENT } else { "" })
+    let extension = if blob.is_transient { TRANSIENT } else { "" };
+    Path::new(&format!("{blob}-{}", blob.size)).with_extension(extension)
+}
+
+fn named_by(file: &Path) -> Option<BlobId> {
+    let (hash, size) = file.file_stem()?.to_str()?.split_once('-')?;
+    Some(BlobId { hash: hash.parse().ok()?, size: size.parse().ok()?, is_transient: false })
 }

@@ -135,7 +135,6 @@ async fn damage_is_found_with_or_without_a_restart_and_costs_one_piece() {
         // A file system's clock may tick only every few milliseconds.
         file.set_len(SIZE as u64 + 1).unwrap();
         if restarts {
-            file.set_len(SIZE as u64).unwrap();
             rig.restart();
         }
 

@@ -107,7 +107,7 @@ impl Courier {
         if let Some(Content::Memory(bytes)) = parcel.original().map(|it| it.content)
             && parcel.blob().is_transient
         {
-            return pin.store_whole(bytes).await.map(|()| delivery);
+            return pin.store_whole(bytes).await.map(|()| Delivery { _pin: Some(pin), ..delivery });
         }
         while !pin.prepare().await? {
             let original = parcel.original().ok_or_else(Error::absent)?;

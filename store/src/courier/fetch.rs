@@ -24,7 +24,7 @@ impl Courier {
         }
         let mut content = Vec::new();
         if jinni_codec::make_room(&mut content, blob.size as usize).is_err() {
-            return Err(Error::NoRoom(format!("there is no memory for {} bytes", blob.size)));
+            return Err(Error::Lost(format!("there is no memory for {} bytes", blob.size)));
         }
         loop {
             let had = content.len();

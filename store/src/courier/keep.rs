@@ -1,18 +1,23 @@
 //! Keeping blobs on a host for as long as this process has handles to them.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
 use jinni_net::Outbox;
 use jinni_proto::{
-    BlobId,
+    BlobId, intern,
     v1::{HostRef, KeepRequest, store_client::StoreClient},
 };
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::{
+    sync::{Notify, oneshot},
+    time::timeout,
+};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Courier;
 use crate::{Error, Pin};
+
+const REDIAL_PAUSE: Duration = Duration::from_secs(5);
 
 /// While it lives, a host keeps a blob.
 pub struct Claim {
@@ -20,14 +25,24 @@ pub struct Claim {
     _local: Option<Pin>,
 }
 
-/// Those who wait for the host's replies, in order; `None` once the call has ended.
-type Askers = Mutex<Option<VecDeque<oneshot::Sender<bool>>>>;
-
-/// One call, which carries all the claims on one host.
+/// All the claims on one host. They share one call, which is made anew if it breaks.
 pub(super) struct Keeper {
-    requests: Mutex<Outbox<KeepRequest>>,
-    askers: Arc<Askers>,
-    _reader: AbortOnDropHandle<()>,
+    book: Arc<Book>,
+    _caller: AbortOnDropHandle<Infallible>,
+}
+
+#[derive(Default)]
+struct Book {
+    state: Mutex<State>,
+    /// Rung when someone waits, and there is no call.
+    bell: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    call: Option<Outbox<KeepRequest>>,
+    claims: HashMap<BlobId, usize>,
+    askers: HashMap<BlobId, Vec<oneshot::Sender<Result<(), Error>>>>,
 }
 
 impl Courier {
@@ -37,38 +52,72 @@ impl Courier {
             let pin = store.pin(self.user(), blob);
             return pin.is_here().then(|| pin.into()).ok_or_else(Error::absent);
         }
-        let keeper = self.keeper(host).await?;
-        let (asker, reply) = oneshot::channel();
-        if let Some(askers) = &mut *keeper.askers.lock() {
-            askers.push_back(asker);
-            keeper.requests.lock().send(KeepRequest { blob: Some(blob.to_wire()), let_go: false });
-        }
+        let start = || {
+            let book = Arc::<Book>::default();
+            let caller = tokio::spawn(book.clone().keep_calling(self.clone(), host.clone()));
+            Arc::new(Keeper { book, _caller: AbortOnDropHandle::new(caller) })
+        };
+        let keeper = intern(&mut self.0.keepers.lock(), self.link(host)?.node, start);
+        let reply = keeper.book.claim(blob);
         let claim = Claim { remote: Some((keeper, blob)), _local: None };
-        reply.await.map_err(|_| Error::broken_off())?.then_some(claim).ok_or_else(Error::absent)
+        reply.await.map_err(|_| Error::broken_off())?.map(|()| claim)
+    }
+}
+
+impl Book {
+    fn claim(&self, blob: BlobId) -> oneshot::Receiver<Result<(), Error>> {
+        let ((asker, reply), mut state) = (oneshot::channel(), self.state.lock());
+        *state.claims.entry(blob).or_default() += 1;
+        state.askers.entry(blob).or_default().push(asker);
+        match &mut state.call {
+            Some(call) => call.send(request(blob, false)),
+            None => self.bell.notify_one(),
+        }
+        reply
     }
 
-    async fn keeper(&self, host: &HostRef) -> Result<Arc<Keeper>, Error> {
-        let link = self.link(host)?;
-        let mut known = link.keeper.lock().await;
-        if let Some(keeper) = known.upgrade().filter(|it| it.askers.lock().is_some()) {
-            return Ok(keeper);
+    fn let_go(&self, blob: BlobId) {
+        let mut state = self.state.lock();
+        match state.claims.remove(&blob) {
+            Some(count @ 2..) => _ = state.claims.insert(blob, count - 1),
+            _ => state.call.iter_mut().for_each(|call| call.send(request(blob, true))),
         }
-        let (requests, outgoing) = Outbox::new();
-        let mut client = StoreClient::new(self.connect(host, self.relay()).await?);
-        let mut replies = client.keep(outgoing).await?.into_inner();
-        let askers: Arc<Askers> = Arc::new(Some(VecDeque::new()).into());
-        let waiting = askers.clone();
-        let _reader = AbortOnDropHandle::new(tokio::spawn(async move {
-            while let Ok(Some(reply)) = replies.message().await {
-                let asker = waiting.lock().as_mut().and_then(VecDeque::pop_front);
-                asker.map(|asker| asker.send(reply.kept));
-            }
-            *waiting.lock() = None;
-        }));
-        let keeper = Arc::new(Keeper { requests: requests.into(), askers, _reader });
-        *known = Arc::downgrade(&keeper);
-        Ok(keeper)
     }
+
+    async fn keep_calling(self: Arc<Self>, courier: Courier, host: HostRef) -> Infallible {
+        loop {
+            let Err(error) = self.call(&courier, &host).await;
+            let askers = {
+                let mut state = self.state.lock();
+                state.call = None;
+                std::mem::take(&mut state.askers)
+            };
+            askers.into_values().flatten().for_each(|asker| _ = asker.send(Err(error.clone())));
+            let _ = timeout(REDIAL_PAUSE, self.bell.notified()).await;
+        }
+    }
+
+    async fn call(&self, courier: &Courier, host: &HostRef) -> Result<Infallible, Error> {
+        let (mut call, requests) = Outbox::new();
+        {
+            let mut state = self.state.lock();
+            state.claims.keys().for_each(|blob| call.send(request(*blob, false)));
+            state.call = Some(call);
+        }
+        let mut client = StoreClient::new(courier.connect(host, courier.relay()).await?);
+        let mut replies = client.keep(requests).await?.into_inner();
+        loop {
+            let reply = replies.message().await?.ok_or_else(Error::broken_off)?;
+            let askers = self.state.lock().askers.remove(&BlobId::from_wire(reply.blob.as_ref())?);
+            for asker in askers.into_iter().flatten() {
+                let _ = asker.send(reply.kept.then_some(()).ok_or_else(Error::absent));
+            }
+        }
+    }
+}
+
+fn request(blob: BlobId, let_go: bool) -> KeepRequest {
+    KeepRequest { blob: Some(blob.to_wire()), let_go }
 }
 
 impl From<Pin> for Claim {
@@ -80,7 +129,7 @@ impl From<Pin> for Claim {
 impl Drop for Claim {
     fn drop(&mut self) {
         if let Some((keeper, blob)) = &self.remote {
-            keeper.requests.lock().send(KeepRequest { blob: Some(blob.to_wire()), let_go: true });
+            keeper.book.let_go(*blob);
         }
     }
 }

@@ -46,6 +46,7 @@ struct Shared {
     local: Option<Store>,
     relay: Mutex<Option<HostRef>>,
     links: Mutex<HashMap<NodeId, Arc<Link>>>,
+    keepers: Mutex<HashMap<NodeId, Weak<Keeper>>>,
     /// The least that this machine's own link carries, and whether that is known to be all.
     own_mbit: AsyncMutex<Option<(f64, bool)>>,
 }
@@ -59,14 +60,13 @@ struct Link {
     arguments: Semaphore,
     /// Held during a delivery, so that a host that asks twice is not sent the blob twice at once.
     deliveries: Mutex<HashMap<BlobId, Weak<AsyncMutex<()>>>>,
-    keeper: AsyncMutex<Weak<Keeper>>,
 }
 
 impl Courier {
     /// With `local`, the only host is in this process, and its store is used directly.
     pub fn new(dialer: Dialer, local: Option<Store>) -> Self {
-        let (relay, links, own_mbit) = Default::default();
-        Self(Arc::new(Shared { dialer, local, relay, links, own_mbit }))
+        let (relay, links, keepers, own_mbit) = Default::default();
+        Self(Arc::new(Shared { dialer, local, relay, links, keepers, own_mbit }))
     }
 
     /// Names the broker through which to reach hosts that cannot be reached directly.
@@ -141,9 +141,9 @@ impl Courier {
 
 impl Link {
     fn new(node: NodeId) -> Arc<Self> {
-        let (connection, deliveries, keeper) = Default::default();
+        let (connection, deliveries) = Default::default();
         let [blobs, arguments] = [BLOBS_AT_ONCE, ARGUMENTS_AT_ONCE].map(Semaphore::new);
-        Arc::new(Self { node, connection, blobs, arguments, deliveries, keeper })
+        Arc::new(Self { node, connection, blobs, arguments, deliveries })
     }
 
     async fn close_when_idle(link: Weak<Self>) -> Option<()> {

@@ -54,6 +54,8 @@ struct Party {
     /// The hosts that have been blamed for falling behind this one, and their speeds until then.
     accused: Vec<(Source, f64)>,
     was_pardoned: bool,
+    /// Whether some host could not read from it.
+    has_failed: bool,
 }
 
 impl Plan {
@@ -95,6 +97,7 @@ impl Plan {
     pub fn on_setback(&mut self, name: Source, source: Source) {
         if let Some(index) = self.find(name) {
             self.parties[index].barred.push(source);
+            self.find(source).inspect(|source| self.parties[*source].has_failed = true);
             self.assign();
         }
     }
@@ -201,7 +204,8 @@ impl Plan {
         let merit = |other: &usize| {
             let it = &self.parties[*other];
             let is_sender = it.name == Source::Sender;
-            let is_drag = it.is_whole && it.speed * SAID_SLOWER < own_speed.min(sender_speed);
+            let is_slow = it.speed * SAID_SLOWER < own_speed.min(sender_speed);
+            let is_drag = it.is_whole && (is_slow || it.has_failed);
             (
                 self.size <= SMALL_BYTES && (is_sender || it.is_whole && sender_speed == 0.0),
                 !taken[*other] && !is_drag && !is_sender,
@@ -232,7 +236,8 @@ impl Plan {
 impl Party {
     fn new(name: Source, host: &HostRef) -> Self {
         let said = Some(host.bandwidth_mbit * BYTES_PER_MBIT).filter(|speed| *speed > 0.0);
-        let (bytes, is_whole, source, barred, mark, accused, was_pardoned) = Default::default();
+        let (bytes, is_whole, source, barred, mark, accused, was_pardoned, has_failed) =
+            Default::default();
         let speed = said.unwrap_or(f64::INFINITY);
         Self {
             name,
@@ -245,6 +250,7 @@ impl Party {
             mark,
             accused,
             was_pardoned,
+            has_failed,
         }
     }
 }

@@ -83,16 +83,14 @@ impl store_server::Store for StoreService {
         request: Request<Streaming<KeepRequest>>,
     ) -> Result<Response<Self::KeepStream>, Status> {
         let (user, store) = (Peer::of(&request)?.user, self.store()?.clone());
-        let mut kept = HashMap::<BlobId, Vec<Pin>>::new();
-        let mut obey = move |request: KeepRequest| {
-            let blob = BlobId::from_wire(request.blob.as_ref())?;
-            let mut pins = kept.remove(&blob).unwrap_or_default();
-            let reply = match request.let_go {
-                true => pins.pop().and(None),
-                false => Some(KeepReply { kept: pins.push_mut(store.pin(user, blob)).is_here() }),
-            };
-            kept.extend(Some((blob, pins)).filter(|(_, pins)| !pins.is_empty()));
-            Ok(reply)
+        let mut kept = HashMap::<BlobId, Pin>::new();
+        let mut obey = move |KeepRequest { blob, let_go }| {
+            let id = BlobId::from_wire(blob.as_ref())?;
+            if let_go {
+                return Ok(kept.remove(&id).and(None));
+            }
+            let pin = kept.entry(id).or_insert_with(|| store.pin(user, id));
+            Ok(Some(KeepReply { kept: pin.is_here(), blob }))
         };
         Ok(Response::new(request.into_inner().try_filter_map(move |it| ready(obey(it))).boxed()))
     }

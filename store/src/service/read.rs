@@ -1,6 +1,6 @@
 //! Serving a blob's pieces, those that are still on their way here included.
 
-use std::time::Duration;
+use std::{os::unix::fs::FileExt, sync::Arc, time::Duration};
 
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
 use jinni_proto::v1::{Need, Piece};
@@ -28,7 +28,10 @@ pub(super) fn pieces(
         let tree = tree.await.map(|()| pin.watch().borrow().tree.clone())?.filter(|_| need.tree);
         let tree = tree.map(|tree| Ok(Piece { tree: tree.to_wire(), ..Piece::default() }));
         let (layout, size) = (Layout::of(pin.blob()), pin.blob().size);
-        let content = Content::stored(pin.open_file().map_err(|_| Error::absent())?, size);
+        // Opened for each piece, since a task's own copy may take the place of a partial file.
+        let file = pin.clone();
+        let read = move |offset, part: &mut [u8]| file.open_file()?.read_exact_at(part, offset);
+        let content = Content::Reader(size, Arc::new(read));
         Ok(stream::iter(tree).chain(content.pieces(layout, batches(pin, need), compress)))
     };
     // Hashing a large blob takes a while.

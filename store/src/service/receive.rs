@@ -221,7 +221,7 @@ impl Reception {
         let _timer = scopeguard::guard((), |()| {
             self.tally.lock().progress.disk_nanos += started.elapsed().as_nanos() as u64;
         });
-        Ok(self.pin.sync().await?)
+        self.pin.sync().await
     }
 
     async fn report(&self, whole: bool) {

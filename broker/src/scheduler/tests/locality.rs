@@ -1,0 +1,93 @@
+//! Tasks that name blobs.
+
+use jinni_proto::v1::{Handle, Handles, Shortage};
+
+use super::*;
+
+const MILLISECOND: Duration = Duration::from_millis(1);
+
+/// It takes 80 ms to cross a gigabit link.
+fn block(number: u64) -> BlobId {
+    BlobId { size: 10_000_000, ..BlobId::of(&number.to_le_bytes()) }
+}
+
+/// Each task's id is the number of its block.
+fn submit(rig: &mut Rig, blocks: impl IntoIterator<Item = u64>) {
+    let task = |id| {
+        let handles = vec![Handle { blob: Some(block(id).to_wire()), holder: None }];
+        Task { id, handles: Some(Handles { handles }.into()), ..Task::default() }
+    };
+    let tasks = blocks.into_iter().map(task).collect();
+    rig.client_says(to_broker::Frame::Tasks(Tasks { lane: 1, tasks })).unwrap();
+}
+
+fn two_hosts() -> (Rig, ServiceId, ServiceId) {
+    let mut rig = Rig::new();
+    let (fast, slow) = (rig.host("fast", 1, &[("speed", 9000.into())]), rig.host("slow", 1, &[]));
+    rig.open(1, "");
+    (rig, fast, slow)
+}
+
+#[test]
+fn each_host_takes_the_tasks_whose_blobs_it_has_and_then_those_that_nobody_has() {
+    let (mut rig, fast, slow) = two_hosts();
+    for (host, number) in [(slow, 0), (slow, 1), (fast, 3)] {
+        rig.gains(host, block(number));
+    }
+    submit(&mut rig, 0..4);
+    assert_eq!((rig.holds(fast), rig.holds(slow)), (vec![3], vec![0]));
+    rig.answer(fast, SECOND, None);
+    assert_eq!(rig.holds(fast), [2]);
+}
+
+#[test]
+fn data_moves_only_once_a_host_has_idled_for_longer_than_that_takes() {
+    let (mut rig, fast, slow) = two_hosts();
+    (0..3).for_each(|number| rig.gains(slow, block(number)));
+    submit(&mut rig, 0..3);
+    rig.wait(250 * MILLISECOND);
+    assert!(rig.holds(fast).is_empty());
+    rig.wait(30 * MILLISECOND);
+    assert_eq!(rig.holds(fast), [1]);
+    rig.answer(fast, SECOND, None);
+    assert_eq!(rig.holds(fast), [2]);
+}
+
+#[test]
+fn a_task_that_waits_for_its_blob_moves_to_an_idle_host_that_has_it() {
+    let (mut rig, fast, slow) = two_hosts();
+    submit(&mut rig, [0]);
+    assert_eq!(rig.holds(fast), [0]);
+    rig.gains(slow, block(0));
+    rig.wait(150 * MILLISECOND);
+    rig.obey_recalls();
+    assert_eq!((rig.holds(fast), rig.holds(slow)), (vec![], vec![0]));
+}
+
+#[test]
+fn a_task_fails_for_want_of_room_only_when_every_host_has_refused_it() {
+    let (mut rig, fast, slow) = two_hosts();
+    rig.submit(1, 1);
+    rig.answer(fast, Duration::ZERO, Some(Cause::NoRoom));
+    assert_eq!((rig.holds(slow), rig.answers.len()), (vec![0], 0));
+    rig.answer(slow, Duration::ZERO, Some(Cause::NoRoom));
+    assert_eq!(rig.answers[0].failure.as_ref().unwrap().cause(), Cause::NoRoom);
+}
+
+#[test]
+fn a_lost_blob_fails_only_the_tasks_that_no_host_has_it_for() {
+    let (mut rig, fast, slow) = two_hosts();
+    let lose = |rig: &mut Rig, host: ServiceId, number| {
+        let (host, blob) = (host.to_wire(), Some(block(number).to_wire()));
+        let shortage = Shortage { lane: 1, host, blob, reason: "it is gone".into() };
+        rig.client_says(to_broker::Frame::Shortage(shortage)).unwrap();
+    };
+    submit(&mut rig, [0]);
+    submit(&mut rig, [1]);
+    rig.gains(slow, block(0));
+    lose(&mut rig, fast, 0);
+    assert_eq!((rig.holds(fast), rig.answers.len()), (vec![], 0));
+    lose(&mut rig, slow, 1);
+    assert_eq!(rig.answers[0].failure.as_ref().unwrap().message, "it is gone");
+    assert_eq!((rig.answers[0].id, rig.holds(slow)), (1, vec![0]));
+}
