@@ -10,6 +10,7 @@ mod serve;
 mod services;
 mod target;
 mod train;
+mod video;
 
 use std::{
     io::{self, Write},
@@ -67,6 +68,8 @@ enum Command {
     Train(train::TrainArgs),
     /// Classify the rows of a CSV file with a trained model
     Predict(train::PredictArgs),
+    /// Encode a video on the grid
+    Video(video::VideoArgs),
     /// Measure the grid's overheads
     Bench(bench::BenchArgs),
 }
@@ -118,6 +121,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Send(args) => send::run(args),
         Command::Train(args) => train::train(args),
         Command::Predict(args) => train::predict(args),
+        Command::Video(args) => video::run(args),
         Command::Bench(args) => bench::run(args),
     }
 }

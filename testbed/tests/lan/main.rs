@@ -15,5 +15,6 @@ mod send;
 mod services;
 mod shortcuts;
 mod train;
+mod video;
 mod work;
 mod yard;

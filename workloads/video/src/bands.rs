@@ -5,6 +5,7 @@ use std::ops::Range;
 use crate::{
     Codec, Picture, Reference,
     block::{Levels, Pixels, Quantiser, code_residual},
+    journal::Recorder,
     layout::Layout,
     motion::Motion,
     planes::Planes,
@@ -28,6 +29,8 @@ pub(crate) struct BandCoder<'a> {
     pub out: &'a mut BitWriter,
     /// The macroblocks' worth of source that has been fetched.
     pub ahead: usize,
+    /// For other hosts that need the picture as a reference.
+    pub recorder: Option<&'a mut Recorder>,
 }
 
 impl BandCoder<'_> {
@@ -101,6 +104,10 @@ impl BandCoder<'_> {
                         code_residual(cpu, quantiser, &source, &mut pixels, &mut levels)
                     {
                         slice.put(self.out, mode, quantiser.code, &levels);
+                        if let Some(recorder) = &mut self.recorder {
+                            let trace = Trace { drift, noise: source.distance(&pixels) };
+                            recorder.put(mode, trace, quantiser.code, &levels);
+                        }
                         break error;
                     }
                     // Clipping the level would leave a blot, so this macroblock is made coarser.

@@ -8,6 +8,7 @@ use crate::{
     Chunk, Codec, Error, Format, Frame, Kind, Picture, Rebuilt, Reference, Search, Settings, Stats,
     Strip,
     bands::BandCoder,
+    journal::{Journal, Recorder},
     layout::Layout,
     planes::Planes,
     prediction::{Predictor, Trails},
@@ -109,6 +110,21 @@ impl Encoder {
         Coded { part, rebuilt: Some(rebuilt) }
     }
 
+    /// Like [`Self::encode_bands`], with a journal in place of the rebuilt samples.
+    pub(crate) fn encode_with_journal(
+        &mut self,
+        picture: &Picture,
+        strip: &Strip,
+        references: [Option<&Reference>; 2],
+    ) -> (Part, Option<Journal>) {
+        let mut recorder = (picture.kind != Kind::B).then(|| Recorder::new(picture));
+        let mut coder = self.coder(picture, strip, references, None);
+        coder.recorder = recorder.as_mut();
+        let squared_error = coder.run(strip.bands.clone());
+        let journal = recorder.map(|recorder| recorder.finish(strip.bands.clone()));
+        (Part { bits: self.out.take(), squared_error }, journal)
+    }
+
     /// Puts a picture together from the parts of all its bands, in order, with its headers.
     pub fn join(&self, picture: &Picture, parts: impl IntoIterator<Item = Part>) -> Chunk {
         let parts = parts.into_iter().map(|part| (part.bits, part.squared_error));
@@ -181,6 +197,17 @@ impl Encoder {
         let (headers, out) = (&self.headers, &mut self.out);
         // H.261 takes three rows at once.
         let ahead = layout.columns * if codec == Codec::H261 { 3 } else { 1 };
-        BandCoder { codec, layout, headers, picture, source, predictor, target, out, ahead }
+        BandCoder {
+            codec,
+            layout,
+            headers,
+            picture,
+            source,
+            predictor,
+            target,
+            out,
+            ahead,
+            recorder: None,
+        }
     }
 }

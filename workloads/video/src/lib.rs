@@ -1,15 +1,24 @@
 //! H.261, MPEG-1 and MPEG-2 encoding on a Jinni grid.
 //!
+//! A [`Job`] goes from one file to another, with these encoders or with ffmpeg's. [`Live`] shares
+//! out each frame as it comes.
+//!
 //! [`encode`] turns frames into a stream, with a group of pictures for each task. [`Encoder`] is
 //! the level below, which codes a few rows of one picture at a time.
 
 mod bands;
 mod block;
+mod chunked;
 mod encoder;
 mod error;
+mod ffmpeg;
 mod frame;
+mod job;
+mod journal;
 mod layout;
+mod live;
 mod motion;
+mod output;
 mod planes;
 mod planner;
 mod prediction;
@@ -19,6 +28,7 @@ mod scene;
 mod sequence;
 mod settings;
 mod simd;
+mod source;
 mod spread;
 mod stats;
 mod stored;
@@ -26,14 +36,18 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 
+pub use chunked::{Library, Modern};
 pub use encoder::{Coded, Encoder, Part};
 pub use error::Error;
 pub use frame::{Colour, Format, Frame, Input, Ratio};
+pub use job::{Job, JobError, Method, OpenJob, Progress, Summary};
+pub use live::{Delays, Live, LiveReport};
 pub use planes::Strip;
 pub use planner::{Kind, Picture, Planner};
 pub use rate::RateControl;
 pub use reference::{Rebuilt, Reference};
 pub use settings::{Codec, Rate, Search, Settings};
+pub use source::Frames;
 pub use spread::encode;
 pub use stats::{Chunk, Stats};
 

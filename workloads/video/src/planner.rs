@@ -43,7 +43,7 @@ impl Picture {
     /// Macroblocks take turns, so that no picture is much larger for it.
     #[inline(always)]
     pub(crate) fn forces_update(&self, macroblock: usize) -> bool {
-        self.turn.is_some_and(|turn| macroblock % usize::from(FORCED_UPDATE) == turn.into())
+        self.turn.is_some_and(|turn| macroblock % usize::from(FORCED_UPDATE) == usize::from(turn))
     }
 
     /// Slices take the whole scales on either side of a fractional one, in proportion.

@@ -295,13 +295,9 @@ impl<'a> Predictor<'a> {
         &self,
         site: &Site<C>,
         direction: usize,
-        Motion { x, y }: Motion,
+        motion: Motion,
     ) -> Pair<C::Vector> {
-        // Halving rounds towards zero, and H.261 then has whole pixels only.
-        let motion = match self.codec {
-            Codec::H261 => Motion { x: x / 4 * 2, y: y / 4 * 2 },
-            _ => Motion { x: x / 2, y: y / 2 },
-        };
+        let motion = motion.for_chroma(self.codec);
         self.references[direction].predict_chroma(site.cpu, site.column, site.row, motion)
     }
 }

@@ -16,6 +16,9 @@ pub(crate) struct Levels {
 /// The stream's numbers for the blocks of each pair.
 const BLOCKS: [[usize; 2]; 3] = [[0, 2], [1, 3], [4, 5]];
 
+/// Where each block's levels begin.
+const STARTS: [usize; 6] = [0, 128, 8, 136, 256, 264];
+
 impl Levels {
     pub(crate) fn new() -> Self {
         Self { rows: [[[0; 16]; 8]; 3], masks: [0; 6], pattern: 0 }
@@ -24,8 +27,32 @@ impl Levels {
     /// Frequency `(u, v)` is at `16u + v`.
     #[inline(always)]
     pub(crate) fn block(&self, block: usize) -> &[i16; 120] {
-        let start = [0, 128, 8, 136, 256, 264][block];
-        self.rows.as_flattened().as_flattened()[start..].first_chunk().expect("a whole block")
+        let levels = &self.rows.as_flattened().as_flattened()[STARTS[block]..];
+        levels.first_chunk().expect("a whole block")
+    }
+
+    #[inline(always)]
+    pub(crate) fn block_mut(&mut self, block: usize) -> &mut [i16] {
+        &mut self.rows.as_flattened_mut().as_flattened_mut()[STARTS[block]..]
+    }
+
+    /// Does to a prediction what a decoder would. Levels that are not under `masks` must be zero.
+    #[inline(always)]
+    pub(crate) fn add_to<C: Cpu>(
+        &self,
+        cpu: C,
+        quantiser: &Quantiser,
+        pixels: &mut Pixels<C::Vector>,
+    ) {
+        for (pair, [first, second]) in BLOCKS.into_iter().enumerate() {
+            if self.pattern & (32 >> first | 32 >> second) != 0 {
+                let mut rows = [cpu.splat(0); 8];
+                for (row, levels) in rows.iter_mut().zip(&self.rows[pair]) {
+                    *row = cpu.lanes(levels);
+                }
+                add_residual(cpu, quantiser, &rows, &mut pixels.0[pair]);
+            }
+        }
     }
 }
 
@@ -71,15 +98,25 @@ pub(crate) fn code_residual<C: Cpu>(
             levels.masks[block] = mask;
             levels.pattern |= u8::from(mask != 0) << (5 - block);
         }
-        let rows = transform::inverse(cpu, quantiser.rebuild(cpu, &quantised.rows));
-        for k in 0..4 {
-            let (even, odd) = pixels[k].zip8(cpu.splat(0));
-            pixels[k] = even.add(rows[2 * k]).narrow_to_bytes(odd.add(rows[2 * k + 1]));
-        }
+        add_residual(cpu, quantiser, &quantised.rows, pixels);
         let left = energies(source, pixels).sum_halves_wide().to_wide_lanes();
         squared_error = squared_error + (left[0] + left[4]) / 4 - totals[pair] - totals[pair + 4];
     }
     Some(squared_error)
+}
+
+#[inline(always)]
+fn add_residual<C: Cpu>(
+    cpu: C,
+    quantiser: &Quantiser,
+    levels: &[C::Vector; 8],
+    pixels: &mut Pair<C::Vector>,
+) {
+    let rows = transform::inverse(cpu, quantiser.rebuild(cpu, levels));
+    for k in 0..4 {
+        let (even, odd) = pixels[k].zip8(cpu.splat(0));
+        pixels[k] = even.add(rows[2 * k]).narrow_to_bytes(odd.add(rows[2 * k + 1]));
+    }
 }
 
 /// Doubled, which gives the transform one more bit.

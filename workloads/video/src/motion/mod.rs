@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 
 pub(crate) use self::exhaustive::BoxSums;
 use crate::{
-    Reference,
+    Codec, Reference,
     block::{Luma, Samples},
     simd::Cpu,
 };
@@ -28,6 +28,15 @@ impl Motion {
     pub(crate) fn scaled(self, sixteenths: i32) -> Self {
         let scale = |value: i16| ((i32::from(value) * sixteenths + 8) >> 4) as i16;
         Self { x: scale(self.x), y: scale(self.y) }
+    }
+
+    /// Halving rounds towards zero, and H.261 then has whole pixels only.
+    #[inline(always)]
+    pub(crate) fn for_chroma(self, codec: Codec) -> Self {
+        match codec {
+            Codec::H261 => Self { x: self.x / 4 * 2, y: self.y / 4 * 2 },
+            _ => Self { x: self.x / 2, y: self.y / 2 },
+        }
     }
 
     #[inline(always)]

@@ -6,7 +6,7 @@ mod coefficients;
 mod headers;
 mod slice;
 
-pub(crate) use bits::{BitWriter, Bits};
+pub(crate) use bits::{BitWriter, Bits, Cursor};
 pub(crate) use codes::vector_lengths;
 pub(crate) use headers::{Headers, f_code};
 pub(crate) use slice::{Mode, Slice};

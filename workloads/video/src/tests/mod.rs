@@ -2,9 +2,13 @@
 
 mod bands;
 mod clips;
+mod files;
 mod grid;
 mod judge;
+mod live;
+mod modern;
 mod planning;
+mod studio;
 
 use std::ops::Range;
 
