@@ -2,6 +2,7 @@
 
 mod bench;
 mod hosts;
+mod image;
 mod listing;
 mod membership;
 mod pi;
@@ -70,6 +71,8 @@ enum Command {
     Predict(train::PredictArgs),
     /// Encode a video on the grid
     Video(video::VideoArgs),
+    /// Filter an image, or a folder of them, on the grid
+    Image(image::ImageArgs),
     /// Measure the grid's overheads
     Bench(bench::BenchArgs),
 }
@@ -122,6 +125,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Train(args) => train::train(args),
         Command::Predict(args) => train::predict(args),
         Command::Video(args) => video::run(args),
+        Command::Image(args) => image::run(args),
         Command::Bench(args) => bench::run(args),
     }
 }

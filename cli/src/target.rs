@@ -5,9 +5,14 @@ use jinni::{Grid, GridOptions};
 /// Names the code of the built-in tasks. A host whose `jinni` has the same runs them from its own
 /// executable, whatever its release or architecture.
 pub fn preinstalled() -> String {
-    let source =
-        [jinni_pi::SOURCE, jinni_train::SOURCE, jinni_video::SOURCE, include_str!("bench.rs")]
-            .concat();
+    let source = [
+        jinni_image::SOURCE,
+        jinni_pi::SOURCE,
+        jinni_train::SOURCE,
+        jinni_video::SOURCE,
+        include_str!("bench.rs"),
+    ]
+    .concat();
     jinni_proto::BlobId::of(source.as_bytes()).to_string()
 }
 

@@ -72,6 +72,15 @@ fn a_user_defined_architecture_learns_what_a_linear_one_cannot() {
 }
 
 #[test]
+fn oil_paint_flattens_a_speck() {
+    let sandbox = Sandbox::with(&[("in.pgm", b"P2 9 1 255  7 7 7 7 7 7 7 11 7")]);
+    let output = sandbox.example("oil_paint").args(["in.pgm", "out.pgm"]).output().unwrap();
+    assert_prints(&output, b"painted 9x1, 8-bit grey\n");
+    let painting = fs::read(sandbox.files.path().join("out.pgm")).unwrap();
+    assert_eq!(painting, b"P5\n9 1\n255\n\x07\x07\x07\x07\x07\x07\x07\x08\x07");
+}
+
+#[test]
 fn pi_prints_pi() {
     assert_prints(&Sandbox::with(&[]).example("pi").output().unwrap(), b"3.141592653590\n");
 }

@@ -6,6 +6,7 @@ mod code;
 mod discovery;
 mod faults;
 mod groups;
+mod image;
 mod job;
 mod models;
 mod network;

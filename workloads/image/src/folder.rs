@@ -1,0 +1,211 @@
+//! Every image in a folder, each to a file of the same name in another.
+
+use std::{
+    cmp::Reverse,
+    collections::{HashMap, HashSet},
+    fs,
+    io::Write,
+    path::{Path, PathBuf},
+};
+
+use jinni::{Grid, placement::Report};
+use walkdir::WalkDir;
+
+use crate::{
+    Chain, Error, Fault, Format, Job, Options, Outcome, Summary,
+    conversion::Recipe,
+    error::Failure,
+    job::{Paths, identity},
+    tasks::ConvertFile,
+    unnamed::Draft,
+};
+
+/// An image that takes more memory than this, before and after together, is cut into tiles.
+const WHOLE_BYTES: usize = 512 << 20;
+
+/// The images in a folder and its subfolders, and where each is to go.
+///
+/// An image is a file with the extension of a [`Format`]. Hidden files and folders are left out.
+pub struct Folder {
+    images: Vec<Paths>,
+    others: Vec<PathBuf>,
+    chain: Chain,
+    options: Options,
+}
+
+/// An image that goes to one host as a file.
+struct Whole {
+    paths: Paths,
+    recipe: Recipe,
+    bytes: usize,
+}
+
+impl Folder {
+    /// Lists the images, and refuses if an output would replace an input or another output.
+    pub fn new(
+        input: &Path,
+        output: &Path,
+        chain: &Chain,
+        options: Options,
+    ) -> Result<Self, Error> {
+        let refuse =
+            |path: &Path, reason: String| Error::Output(path.into(), Fault::Refused(reason));
+        if output.exists() && !output.is_dir() {
+            return Err(refuse(output, "the input is a folder, so the output must be one".into()));
+        }
+        let (mut images, mut others) = (Vec::new(), Vec::new());
+        for file in files(input, output)? {
+            if Format::of(&file).is_err() {
+                others.push(file);
+                continue;
+            }
+            let mut made = output.join(file.strip_prefix(input).unwrap_or(&file));
+            if let Some(format) = options.format {
+                made.set_extension(format.to_string());
+            }
+            images.push(Paths { input: file, output: made });
+        }
+        if images.is_empty() {
+            let reason = "it holds no PNG, JPEG, TIFF, WebP or PNM file";
+            return Err(Error::Input(input.into(), Fault::refused(reason)));
+        }
+        let inputs = HashSet::<_>::from_iter(images.iter().filter_map(|it| identity(&it.input)));
+        let mut sources = HashMap::new();
+        for Paths { input, output } in &images {
+            if identity(output).is_some_and(|it| inputs.contains(&it)) {
+                return Err(refuse(output, "it is an input; choose another folder".into()));
+            }
+            if let Some(other) = sources.insert(output, input) {
+                return Err(refuse(output, format!("both {other:?} and {input:?} would go there")));
+            }
+        }
+        Ok(Self { images, others, chain: chain.clone(), options })
+    }
+
+    /// How many images there are.
+    pub fn count(&self) -> usize {
+        self.images.len()
+    }
+
+    /// The files that are not images.
+    pub fn others(&self) -> &[PathBuf] {
+        &self.others
+    }
+
+    /// Gives `finished` each output's path and outcome. One failure does not stop the rest.
+    ///
+    /// Where there are enough images, hosts take whole files, and this returns their shares.
+    pub fn run(
+        self,
+        grid: &Grid,
+        mut finished: impl FnMut(&Path, Result<Outcome, Error>),
+    ) -> Option<Report> {
+        let has_enough = self.options.tile.is_none() && 2 * self.count() > grid.slots().max(2);
+        let mut wholes = Vec::new();
+        for paths in &self.images {
+            match self.job(paths) {
+                Ok(job) => {
+                    let Summary { input, output, .. } = job.conversion.summary;
+                    let bytes = input.bytes() + output.bytes();
+                    if has_enough && bytes <= WHOLE_BYTES {
+                        wholes.push(Whole { paths: job.paths, recipe: job.recipe, bytes });
+                    } else {
+                        finished(&paths.output, job.run(grid, |_| {}));
+                    }
+                }
+                Err(error) => finished(&paths.output, Err(error)),
+            }
+        }
+        // The small ones fill the gaps at the end.
+        wholes.sort_by_key(|whole| Reverse(whole.bytes));
+        (!wholes.is_empty()).then(|| self.convert(grid, &wholes, finished))
+    }
+
+    fn job(&self, paths: &Paths) -> Result<Job, Error> {
+        let folder = paths.output.parent().unwrap_or(&paths.output);
+        fs::create_dir_all(folder).map_err(|it| paths.blame(Failure::output(it)))?;
+        Job::new(&paths.input, &paths.output, &self.chain, self.options)
+    }
+
+    fn convert(
+        &self,
+        grid: &Grid,
+        wholes: &[Whole],
+        mut finished: impl FnMut(&Path, Result<Outcome, Error>),
+    ) -> Report {
+        let make = |index: usize| {
+            let Whole { paths, recipe, .. } = &wholes[index];
+            let file =
+                fs::read(&paths.input).map_err(|it| Lost::Unread(index, Failure::input(it)))?;
+            Ok(ConvertFile { file: file.into(), recipe: recipe.clone() })
+        };
+        let mut placed = grid.try_place(wholes.len(), make, self.options.placement);
+        let mut unanswered = vec![true; wholes.len()];
+        let mut errors = Vec::new();
+        for result in placed.blocking() {
+            let (index, made) = match result {
+                Ok(answer) => answer,
+                Err(Lost::Unread(index, failure)) => (index, Err(failure)),
+                Err(Lost::Grid(error)) => {
+                    errors.push(error);
+                    continue;
+                }
+            };
+            unanswered[index] = false;
+            let paths = &wholes[index].paths;
+            let summary =
+                made.map_err(|it| paths.blame(it)).and_then(|(file, it)| save(paths, &file, it));
+            finished(&paths.output, summary.map(|summary| Outcome { summary, report: None }));
+        }
+        // The grid's errors do not say whose they are.
+        let lost = wholes.iter().zip(unanswered).filter(|(_, is_lost)| *is_lost);
+        for ((Whole { paths, .. }, _), error) in lost.zip(errors) {
+            let fault = Fault::System(error.to_string());
+            finished(&paths.output, Err(paths.blame(Failure::Output(fault))));
+        }
+        placed.report()
+    }
+}
+
+/// Why a file has no answer from a host.
+enum Lost {
+    Unread(usize, Failure),
+    Grid(jinni::Error),
+}
+
+impl From<jinni::Error> for Lost {
+    fn from(error: jinni::Error) -> Self {
+        Self::Grid(error)
+    }
+}
+
+fn save(paths: &Paths, file: &[u8], summary: Summary) -> Result<Summary, Error> {
+    let write = || {
+        let mut draft = Draft::new(&paths.output)?;
+        draft.file.write_all(file)?;
+        Ok(draft)
+    };
+    paths.publish(write().map_err(|it| paths.blame(Failure::Output(it)))?, summary)
+}
+
+/// In order of name, without what an earlier run left in an `output` inside `folder`.
+fn files(folder: &Path, output: &Path) -> Result<Vec<PathBuf>, Error> {
+    let output = identity(output);
+    let is_wanted = |entry: &walkdir::DirEntry| {
+        let is_hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
+        let is_output = || entry.file_type().is_dir() && identity(entry.path()) == output;
+        entry.depth() == 0 || !(is_hidden || is_output())
+    };
+    let mut files = Vec::new();
+    for entry in WalkDir::new(folder).sort_by_file_name().into_iter().filter_entry(is_wanted) {
+        let entry = entry.map_err(|error| {
+            let path = error.path().unwrap_or(folder).to_owned();
+            let cause = error.into_io_error().unwrap_or(std::io::ErrorKind::Other.into());
+            Error::Input(path, cause.into())
+        })?;
+        if !entry.file_type().is_dir() {
+            files.push(entry.into_path());
+        }
+    }
+    Ok(files)
+}

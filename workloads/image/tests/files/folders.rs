@@ -1,0 +1,71 @@
+//! A folder as the input.
+
+use jinni_image::{Chain, Error, Folder, Format, Options};
+
+use crate::desk::Desk;
+
+fn folder(desk: &Desk, from: &str, to: &str, format: Option<Format>) -> Result<Folder, Error> {
+    let mut options = Options::default();
+    options.format = format;
+    Folder::new(&desk.path(from), &desk.path(to), &Chain::parse(["blur=1"]).unwrap(), options)
+}
+
+/// Returns the errors.
+fn run(desk: &Desk, folder: Folder) -> Vec<String> {
+    let (count, mut outcomes) = (folder.count(), Vec::new());
+    folder.run(&desk.grid, |_, outcome| outcomes.push(outcome));
+    assert_eq!(outcomes.len(), count);
+    outcomes.into_iter().filter_map(Result::err).map(|error| error.to_string()).collect()
+}
+
+#[test]
+fn every_image_is_made_as_it_would_be_alone_and_a_bad_one_stops_no_other() {
+    let desk = Desk::new();
+    desk.noise("noise.pam", 120, 80, 3, 8);
+    desk.write("in/notes.txt", "not an image");
+    desk.write("in/deep/._b.JPG", "a Mac's resource fork");
+    // Enough that hosts take whole files.
+    let numbered = (0..desk.grid.slots()).map(|number| format!("{number}.png"));
+    let names = Vec::from_iter(numbered.chain(["deep/b.JPG", "c.tif", "d.webp"].map(String::from)));
+    for name in &names {
+        desk.image(&format!("noise.pam in/{name}"));
+    }
+    desk.write("in/cut.png", &desk.read("in/0.png")[..5000]);
+
+    // The second run must not take the first one's outputs for inputs.
+    for _ in 0..2 {
+        let folder = folder(&desk, "in", "in/out", None).unwrap();
+        assert_eq!(folder.others(), [desk.path("in/notes.txt")]);
+        let errors = run(&desk, folder);
+        assert!(
+            matches!(&errors[..], [it] if it.contains("cut.png") && it.contains("truncated")),
+            "{errors:?}"
+        );
+    }
+    assert_eq!(desk.names().iter().filter(|it| it.starts_with("in/out/")).count(), names.len());
+    for name in &names {
+        let alone = name.replace('/', "-");
+        desk.image(&format!("in/{name} {alone} blur=1"));
+        assert!(desk.read(&alone) == desk.read(&format!("in/out/{name}")), "{name}");
+    }
+}
+
+#[test]
+fn a_format_renames_the_outputs_unless_two_would_collide() {
+    let desk = Desk::new();
+    desk.noise("in/a.b.pam", 4, 4, 3, 8);
+    assert_eq!(run(&desk, folder(&desk, "in", "out", Some(Format::Png)).unwrap()), [""; 0]);
+    assert!(desk.read("out/a.b.png").starts_with(b"\x89PNG"));
+
+    desk.image("in/a.b.pam in/a.b.tif");
+    desk.write("texts/readme", "");
+    for (from, to, format, reason) in [
+        ("in", "out", Some(Format::Png), "would go there"),
+        ("in", "in/.", None, "it is an input"),
+        ("in", "out/a.b.png", None, "the output must be one"),
+        ("texts", "out", None, "holds no PNG"),
+    ] {
+        let error = folder(&desk, from, to, format).err().unwrap().to_string();
+        assert!(error.contains(reason), "{error}");
+    }
+}
