@@ -78,7 +78,7 @@ fn the_default_options_learn_the_uci_digits() {
 #[test]
 #[ignore = "second tier: needs network namespaces"]
 fn the_training_data_crosses_the_network_once_in_twenty_epochs() {
-    const ROWS: usize = 24_000;
+    const ROWS: usize = 48_000;
     let office = Office::without_hosts();
     let hosts = ["b", "c"].map(|name| office.member(name));
     hosts.iter().for_each(|host| drop(compute(host)));
@@ -92,7 +92,7 @@ fn the_training_data_crosses_the_network_once_in_twenty_epochs() {
         let report = report(&train(&office.desk, &options));
         assert!(report["test_accuracy"].as_f64().unwrap() > 0.96);
         let were_both_used = workers(&report).iter().all(|hosts| hosts == &["b", "c"]);
-        ((received() - before) / (ROWS * (FEATURES + 1) * 4) as f64, were_both_used)
+        ((received() - before) / (ROWS * (2 * FEATURES + 4)) as f64, were_both_used)
     };
     // A block is a quarter of a copy. On a busy machine a host may stall for so long that one is
     // rightly moved, so there are several attempts, each with other blocks.

@@ -10,7 +10,7 @@ const SQUARE_KEPT: f32 = 0.99;
 /// that never fires from decaying into denormals.
 const FLOOR: f32 = 1e-14;
 /// A tensor with more rows takes smaller steps, since all its rows' steps add up in each output.
-const FULL_RATE_ROWS: f32 = 64.0;
+const FULL_RATE_ROWS: f32 = 96.0;
 
 pub(crate) struct Adam {
     /// For each tensor, running averages of its gradients and of their squares.
@@ -31,7 +31,7 @@ impl Adam {
         let tensors = parameters.iter_mut().zip(gradients).zip(&mut self.averages);
         for ((values, gradients), [means, squares]) in tensors {
             assert_eq!(values.shape(), gradients.shape(), "a gradient has its tensor's shape");
-            let share = (FULL_RATE_ROWS / values.shape().0 as f32).sqrt().min(1.0);
+            let share = (FULL_RATE_ROWS / values.shape().0 as f32).min(1.0);
             let (stride, kept) = (share * stride, 1.0 - rate * decay);
             dispatch!(Level::new(), _ => update(values, gradients, means, squares, stride, kept));
         }

@@ -1,12 +1,13 @@
 //! Holds out the test split, and cuts the rows into blocks. Only the data and the seed decide how.
 
 use fastrand::Rng;
+use fearless_simd::{Level, dispatch};
 
-use crate::{
-    Dataset, Error, Matrix,
-    dataset::Scaling,
-    matrix::{read_values, write_values},
-};
+use crate::{Dataset, Error, Matrix, dataset::Scaling, matrix::round};
+
+/// A scaled feature is stored as a 16-bit count of this, which halves what crosses the network and
+/// what an epoch reads from memory. Counts reach ±32, and scaling keeps training rows within ±16.
+const STEP: f32 = 1.0 / 1024.0;
 
 /// Which rows are in each block.
 pub(crate) struct Deal {
@@ -54,7 +55,7 @@ impl Deal {
         for &row in training.chain(test) {
             bytes.extend(data.labels[row].to_le_bytes());
             scaling.apply(data.row(row), &mut scaled);
-            write_values(&scaled, &mut bytes);
+            bytes.extend(scaled.iter().flat_map(|value| count_steps(*value).to_le_bytes()));
         }
         (bytes, count)
     }
@@ -73,8 +74,14 @@ pub(crate) fn shuffle(rows: &mut [usize], random: &mut Rng) {
     (1..rows.len()).for_each(|last| rows.swap(last, random.u64(..=last as u64) as usize));
 }
 
+#[inline]
+fn count_steps(value: f32) -> i16 {
+    const MOST: f32 = i16::MAX as f32;
+    round((value / STEP).clamp(-MOST, MOST)) as i16
+}
+
 fn row_length(features: usize) -> usize {
-    size_of::<u32>() + features * size_of::<f32>()
+    size_of::<u32>() + features * size_of::<i16>()
 }
 
 /// An encoded block, as a host reads it.
@@ -90,14 +97,17 @@ impl Block<'_> {
 
     /// Copies these rows into a batch.
     pub fn gather(&self, rows: &[usize], input: &mut Matrix, labels: &mut Vec<u32>) {
-        let length = row_length(self.features);
+        let (length, level) = (row_length(self.features), Level::new());
         input.reshape(rows.len(), self.features);
         labels.clear();
         for (row, values) in rows.iter().zip(input.rows_mut()) {
             let row = &self.bytes[row * length..][..length];
             let (label, features) = row.split_first_chunk().expect("a row starts with its label");
             labels.push(u32::from_le_bytes(*label));
-            read_values(features, values);
+            let pairs = values.iter_mut().zip(features.as_chunks().0);
+            dispatch!(level, _ => {
+                pairs.for_each(|(value, steps)| *value = f32::from(i16::from_le_bytes(*steps)) * STEP);
+            });
         }
     }
 }
@@ -117,14 +127,14 @@ mod tests {
         let held = |class| deal.test.iter().filter(|row| data.labels[**row] == class).count();
         assert_eq!([0, 1, 2].map(held), [150, 50, 0]);
 
-        let unscaled = Scaling { mean: vec![0.0], scale: vec![1.0] };
+        let unscaled = Scaling { mean: vec![0.0], scale: vec![STEP] };
         let (mut input, mut labels, mut seen) = (Matrix::default(), Vec::new(), Vec::new());
         for number in 0..deal.blocks {
             let (bytes, training) = deal.encode(number, &data, &unscaled);
             let block = Block { bytes: &bytes, features: 1 };
             block.gather(&Vec::from_iter(0..block.rows()), &mut input, &mut labels);
             for (index, (row, label)) in
-                input.iter().map(|it| *it as usize).zip(&labels).enumerate()
+                input.iter().map(|it| (it / STEP) as usize).zip(&labels).enumerate()
             {
                 assert_eq!(data.labels[row], *label);
                 assert_eq!(deal.test.contains(&row), index >= training);

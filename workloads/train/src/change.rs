@@ -5,15 +5,13 @@
 
 use fearless_simd::{Level, dispatch};
 
-use crate::Matrix;
+use crate::{Matrix, matrix::round};
 
 /// The values that share a scale. A run is that scale as an `f32`, then an `i8` for each value.
 const RUN: usize = 64;
 const SCALE: usize = size_of::<f32>();
 
 pub(crate) fn pack(before: &[Matrix], after: &[Matrix]) -> Vec<u8> {
-    // Adding this rounds to a whole number, and leaves that in the low bits.
-    const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
     let mut bytes = Vec::with_capacity(packed_length(before));
     for (before, after) in before.iter().zip(after) {
         dispatch!(Level::new(), _ => for (before, after) in before.chunks(RUN).zip(after.chunks(RUN)) {
@@ -23,7 +21,7 @@ pub(crate) fn pack(before: &[Matrix], after: &[Matrix]) -> Vec<u8> {
             let scale = f32::from_bits(largest) / f32::from(i8::MAX) + f32::MIN_POSITIVE;
             bytes.extend(scale.to_le_bytes());
             let inverse = scale.recip();
-            bytes.extend(changes().map(|change| (change * inverse + ROUNDER).to_bits() as u8));
+            bytes.extend(changes().map(|change| round(change * inverse) as u8));
         });
     }
     bytes

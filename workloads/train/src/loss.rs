@@ -5,7 +5,7 @@ use std::ops::AddAssign;
 use fearless_simd::{Level, dispatch};
 use serde::{Deserialize, Serialize};
 
-use crate::Matrix;
+use crate::{Matrix, matrix::round};
 
 /// How well some rows were classified.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -86,15 +86,13 @@ fn exp(x: f32) -> f32 {
     // Smaller probabilities would lead to denormal gradients, which some processors take a
     // hundred times as long over.
     const LEAST: f32 = -25.0;
-    // Adding this rounds to a whole number, and leaves that in the low bits.
-    const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
     let x = if x < LEAST { LEAST } else { x };
-    let rounded = x * std::f32::consts::LOG2_E + ROUNDER;
-    let rest = x - (rounded - ROUNDER) * std::f32::consts::LN_2;
+    let twos = round(x * std::f32::consts::LOG2_E);
+    let rest = x - twos as f32 * std::f32::consts::LN_2;
     let series = [120.0, 24.0, 6.0, 2.0, 1.0, 1.0]
         .iter()
         .fold(1.0 / 720.0, |sum: f32, factorial: &f32| sum * rest + factorial.recip());
-    series * f32::from_bits(rounded.to_bits().wrapping_add(127) << 23)
+    series * f32::from_bits(twos.cast_unsigned().wrapping_add(127) << 23)
 }
 
 #[cfg(test)]

@@ -160,6 +160,14 @@ impl fmt::Debug for Matrix {
     }
 }
 
+/// The nearest whole number, for values within ±2²². Unlike `f32::round`, it always vectorises.
+#[inline(always)]
+pub(crate) fn round(value: f32) -> i32 {
+    // The sum has no room for a fraction, so its low bits are the whole number.
+    const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
+    (value + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()).cast_signed()
+}
+
 /// Appends values as they are stored and sent: little-endian.
 pub(crate) fn write_values(values: &[f32], bytes: &mut Vec<u8>) {
     bytes.extend(values.iter().flat_map(|value| value.to_le_bytes()));
