@@ -13,10 +13,7 @@ use futures::{
     stream::{self, BoxStream, FuturesUnordered},
 };
 use jinni_proto::{ServiceId, capacity, names};
-use tokio::{
-    sync::Mutex,
-    time::{sleep, timeout},
-};
+use tokio::time::{sleep, timeout};
 
 use super::{Profile, outpost::Outpost};
 use crate::{Error, Grid, Host, HostInfo};
@@ -25,7 +22,7 @@ use crate::{Error, Grid, Host, HostInfo};
 const DIAL_PATIENCE: Duration = Duration::from_millis(500);
 /// A host that has failed is tried again after this, as the broker does.
 const EXCLUSION: Duration = Duration::from_secs(30);
-/// For a link that cannot be measured.
+/// For a link that neither end has measured.
 const ASSUMED_MBIT: f64 = 100.0;
 
 /// A host that has run this program.
@@ -52,8 +49,6 @@ pub(super) struct Roster {
     /// First trials, and those of hosts that have failed.
     trials: FuturesUnordered<BoxFuture<'static, Verdict>>,
     retrials: FuturesUnordered<BoxFuture<'static, Verdict>>,
-    /// Links are measured one at a time, since all share the sender's.
-    gauge: Arc<Mutex<()>>,
     departures: Vec<ServiceId>,
 }
 
@@ -73,7 +68,6 @@ impl Roster {
             trials_begun: 0,
             trials: FuturesUnordered::new(),
             retrials: FuturesUnordered::new(),
-            gauge: Arc::default(),
             departures: Vec::new(),
         }
     }
@@ -136,7 +130,7 @@ impl Roster {
         self.trials_begun += 1;
         let (id, number) = (host.info.service_id(), self.trials_begun);
         self.listed.insert(id, (host.clone(), number));
-        let tried = recruit(self.grid.clone(), host, delay, self.gauge.clone());
+        let tried = recruit(self.grid.clone(), host, delay);
         tried.map(move |outcome| (id, number, outcome)).boxed()
     }
 }
@@ -146,12 +140,7 @@ async fn listing(grid: Grid) -> Result<Vec<Host>, Error> {
     grid.proxies(grid.engine().run(async move { route.listed_hosts().await }).await?)
 }
 
-async fn recruit(
-    grid: Grid,
-    host: Host,
-    delay: Duration,
-    gauge: Arc<Mutex<()>>,
-) -> Result<Recruit, Error> {
+async fn recruit(grid: Grid, host: Host, delay: Duration) -> Result<Recruit, Error> {
     let (id, route, info) =
         (host.info.service_id(), grid.engine().route.clone(), host.info.clone());
     let dial = async move {
@@ -161,11 +150,14 @@ async fn recruit(
         let dial = route.discovery.dialer().dial(info.addresses(), Some(id.into()));
         Ok(matches!(timeout(DIAL_PATIENCE, dial).await, Ok(Ok(_))))
     };
-    let view = if grid.engine().run(dial).await? { host.grid.clone() } else { relayed(&grid, id) };
+    // The link is measured before the program takes it up.
+    let (view, measured) = match grid.engine().run(dial).await? {
+        true => (host.grid.clone(), host.bandwidth_mbit().await.ok()),
+        false => (relayed(&grid, id), None),
+    };
+    let bandwidth_mbit = measured.or(host.info.number(names::BANDWIDTH)).unwrap_or(ASSUMED_MBIT);
     let mut outpost = Outpost::new(&view, Some(id));
     outpost.greet().await?;
-    let _turn = gauge.lock().await;
-    let bandwidth_mbit = host.info.number("bandwidth_mbit").unwrap_or(ASSUMED_MBIT);
     Ok(Recruit { profile: profile(&grid, &host.info, bandwidth_mbit), outpost })
 }
 

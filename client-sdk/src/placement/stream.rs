@@ -16,7 +16,7 @@ use super::{
     outpost::Outpost,
     roster::{News, Recruit, Roster, profile},
 };
-use crate::{Error, Grid, HostInfo, Submit, client::Answer};
+use crate::{Error, FailureKind, Grid, HostInfo, Submit, client::Answer};
 
 /// Once one host is ready, how long the others are waited for. Later ones join the running job,
 /// but under a fixed policy they share only what is still unsent.
@@ -156,10 +156,8 @@ impl<'a, T: Submit, E: From<Error>> Placed<'a, T, E> {
     fn on_answer(&mut self, host: HostId, answer: Answer, now: Duration) {
         let assignment = Assignment { task: answer.id as usize, host };
         let outpost = &self.outposts[host.0];
-        // These two are the host's failures, and a task that may not run twice gets them only if
-        // it has not run.
         if let (Some(id), Err(error)) = (outpost.host, &answer.value)
-            && matches!(**error, Error::NoHost(_) | Error::Unreachable(_))
+            && is_refusal(error)
         {
             if !outpost.is_retired {
                 self.retire(Some(id));
@@ -223,6 +221,15 @@ impl<'a, T: Submit, E: From<Error>> Placed<'a, T, E> {
             self.carry_out_plan();
         }
         is_due
+    }
+}
+
+/// Whether an error is the host's and not the task's. A task that may not run twice gets such an
+/// error only if it has not run.
+fn is_refusal(error: &Error) -> bool {
+    match error {
+        Error::Task(failure) => failure.kind == FailureKind::NoRoom,
+        _ => matches!(error, Error::NoHost(_) | Error::Unreachable(_)),
     }
 }
 

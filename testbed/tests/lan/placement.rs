@@ -2,10 +2,12 @@
 
 use std::fs;
 
-use jinni_testbed::{Addressing, Exit, Lan, Machine, Process, Signal, executable, wait_until};
+use jinni_testbed::{
+    Addressing, Direction, Exit, Lan, Machine, Process, Signal, executable, wait_until,
+};
 use tempfile::TempDir;
 
-use crate::office::{Office, assert_mentions, compute};
+use crate::office::{Office, assert_mentions, compute, stop};
 
 const TASKS: usize = 12;
 
@@ -181,4 +183,36 @@ fn a_host_that_cannot_be_dialled_works_through_the_broker_until_it_is_lost() {
     job.wait_for_tasks_on(&["a", "b"]);
     server.signal(Signal::KILL);
     job.finish("a");
+}
+
+#[test]
+#[ignore = "second tier: needs network namespaces"]
+fn the_next_task_travels_while_one_computes() {
+    const BYTES: u64 = 3_000_000;
+    let office = Office::new();
+    // After this the host has the program.
+    Job::start(&office.desk, "adaptive", &[]).finish("open");
+    let before = office.a.link(0).bytes(Direction::In);
+    let job = Job::start(&office.desk, "adaptive", &["--bytes", &BYTES.to_string()]);
+    job.wait_for_tasks_on(&["a"]);
+    wait_until("a second task to arrive", || {
+        office.a.link(0).bytes(Direction::In) - before > 2 * BYTES
+    });
+    assert_eq!(job.starts().len(), 1);
+    job.finish("open");
+}
+
+#[test]
+#[ignore = "second tier: needs network namespaces"]
+fn a_host_with_no_room_for_its_tasks_leaves_them_to_the_others() {
+    let (office, b, server) = pair();
+    Job::start(&office.desk, "equal", &[]).finish("open");
+    let sizes = b.shell(&format!("find '{}/jinni' -type f -printf '%s\\n'", b.folder().display()));
+    let program = sizes.lines().map(|size| size.parse::<u64>().unwrap()).max().unwrap();
+    stop(&server);
+    b.serve(&["compute", "--slots", "1", "--cache-size", &(program + 300_000).to_string()]);
+    office.desk.wait_for_hosts(&["a", "b"]);
+    let (results, exit) = Job::start(&office.desk, "equal", &["--bytes", "600000"]).finish("open");
+    assert_eq!(count(&results, "a"), TASKS);
+    assert_mentions(&exit.stderr, &["gone"]);
 }

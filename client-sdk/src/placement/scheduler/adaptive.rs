@@ -1,14 +1,13 @@
 //! The policy that decides task by task, from a forecast for every host.
 
 use super::{
-    LEAD, Scheduler,
+    LEAD, MAX_TASKS_PER_SLOT, Scheduler,
     outlook::Outlook,
     worker::{Attempt, START_LAG, Stages},
 };
 
 /// Each host is kept this many seconds of work ahead, to cover round trips and a busy client.
 const HORIZON: f64 = 0.020;
-const MAX_TASKS_PER_SLOT: usize = 4096;
 /// Until something has run, a task is taken to compute for this many times its transfer, at best.
 const FIRST_GUESS: f64 = 2.0;
 /// Or for this many times as long as it has run. Too low a guess would queue tasks while slots idle.

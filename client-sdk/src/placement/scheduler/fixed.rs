@@ -1,10 +1,7 @@
 //! The policies that fix each host's share, and send to one host after another.
 
-use super::{LEAD, Scheduler};
+use super::{LEAD, MAX_TASKS_PER_SLOT, Scheduler};
 use crate::placement::{Policy, Profile, divide, performance_values};
-
-/// Bounds the queue when tasks are too small for their bytes to.
-const MAX_TASKS_PER_SLOT: usize = 4096;
 
 impl Scheduler {
     /// A share that does not fit in memory is sent in parts, and the next host has the link between.

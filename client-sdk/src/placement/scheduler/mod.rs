@@ -21,6 +21,8 @@ use super::{HostReport, Placement, Policy, Profile, Report, sending_order};
 /// follow; and how much all hosts may.
 const HOST_BYTES: f64 = (64 << 20) as f64;
 const JOB_BYTES: f64 = (256 << 20) as f64;
+/// Bounds the queue when tasks are too small for their bytes to.
+const MAX_TASKS_PER_SLOT: usize = 4096;
 /// A link is given its next task this many seconds before it is free, since timers are late.
 const LEAD: f64 = 0.002;
 
@@ -48,7 +50,7 @@ pub enum Action {
 
 /// The decisions behind [`Grid::place`](crate::Grid::place), for simulations to drive as well.
 ///
-/// Tell it what happens, and then carry out its [`plan`](Self::plan), until that is empty. Times
+/// Tell it what happens, and then carry out its [`plan`](Self::plan) in order, until that is empty. Times
 /// count from any fixed moment.
 #[derive(Debug)]
 pub struct Scheduler {

@@ -79,7 +79,8 @@ impl Stages {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Attempt {
     pub task: usize,
-    sent: f64,
+    /// `None` while it is only planned. Those are the last that a host holds.
+    sent: Option<f64>,
     /// When it should be on the host.
     pub arrives: f64,
     /// When the host said that it had started.
@@ -92,7 +93,7 @@ pub(super) struct Attempt {
 
 impl Attempt {
     pub fn new(task: usize, origin: Option<usize>, now: f64) -> Self {
-        Self { task, sent: now, arrives: now, started: None, twin: None, origin }
+        Self { task, sent: None, arrives: now, started: None, twin: None, origin }
     }
 
     /// When it started, or should, if a slot was free from `slot_free` on.
@@ -193,13 +194,15 @@ impl Worker {
         self.first_sent.get_or_insert(now);
         self.sent_until = self.sent_until.max(now) + self.transfer(Some(bytes));
         self.link_free = self.sent_until;
-        if let Some(attempt) = self.attempts.iter_mut().rfind(|attempt| attempt.task == task) {
-            (attempt.sent, attempt.arrives) = (now, self.sent_until);
+        let planned = self.attempts.partition_point(|attempt| attempt.sent.is_some());
+        if let Some(attempt) = self.attempts.range_mut(planned..).find(|it| it.task == task) {
+            (attempt.sent, attempt.arrives) = (Some(now), self.sent_until);
         }
     }
 
     /// A task that is there before it should be shows that the link is wider than was thought.
     fn on_arrived(&mut self, Attempt { sent, arrives, .. }: Attempt, now: f64) {
+        let Some(sent) = sent else { return };
         let gain = ((arrives - sent) / (now - sent).max(INSTANT)).min(MAX_GAIN);
         if gain > JITTER {
             self.link_mbit *= gain;
