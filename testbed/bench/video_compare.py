@@ -54,8 +54,14 @@ RACES = {
         "5x",
     ),
 }
-PARSEC_SIZES = [(352, 240), (720, 486), (960, 486), (1920, 1080)]
+# The machines that PARSEC's paper calculates, by frame size and by window in macroblocks.
 PARSEC_WINDOWS = [1, 2, 4, 8, 16]
+PARSEC_MACHINES = {
+    (352, 240): [2, 4, 24, 100, 370],
+    (720, 486): [7, 26, 102, 412, 1651],
+    (960, 486): [9, 35, 137, 550, 2201],
+    (1920, 1080): [38, 152, 608, 2446, 9784],
+}
 
 
 def run(command: str) -> str:
@@ -158,12 +164,13 @@ def compete(jinni: str, race: Race, clip: str) -> None:
 
 def parsec(jinni: str) -> None:
     print_titles("Frame", *(f"±{16 * window} pixels" for window in PARSEC_WINDOWS))
-    for width, height in PARSEC_SIZES:
+    for (width, height), machines in PARSEC_MACHINES.items():
         frames = 12 * max(1, round(1e6 / (width * height)))
         prepare("bunny", f"{width}:{height}", frames)
         search = f"{jinni} video --local in.y4m out.m2v --search full --range"
         seconds = (timed(f"{search} {16 * window}")[1] for window in PARSEC_WINDOWS)
-        print_row(f"{width}x{height}", *(f"{30 * cpu / frames:.2f}" for cpu in seconds))
+        pairs = zip(seconds, machines, strict=True)
+        print_row(f"{width}x{height}", *(f"{30 * cpu / frames:.2f} ({n:,})" for cpu, n in pairs))
 
 
 def main() -> None:
