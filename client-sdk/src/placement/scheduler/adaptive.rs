@@ -128,7 +128,8 @@ impl Scheduler {
             return None;
         }
         let last_of = |from: usize| {
-            let is_free = |it: &Attempt| it.twin.is_none() && it.origin != Some(host);
+            let is_free =
+                |it: &Attempt| it.twin.is_none() && !it.is_last && it.origin != Some(host);
             let place = self.workers[from].attempts.iter().rposition(is_free)?;
             Some((outlooks[from].finishes[place], from, place))
         };

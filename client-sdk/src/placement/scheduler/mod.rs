@@ -126,9 +126,17 @@ impl Scheduler {
     }
 
     /// A task has ended, with a result of this size or with an error. Returns whether this is the
-    /// task's answer, which it is not if it crossed a cancellation.
+    /// task's answer, which it is not if it crossed a cancellation, or is an error while another
+    /// copy runs: the fault may be this host's, such as too little memory.
     pub fn on_finished(&mut self, done: Assignment, bytes: Option<usize>, now: Duration) -> bool {
         let (bytes, now) = (bytes.map(|bytes| bytes as f64), now.as_secs_f64());
+        if bytes.is_none()
+            && let Some(twin) = self.workers[done.host.0].find(done.task).and_then(|it| it.twin)
+        {
+            self.on_returned(done);
+            self.workers[twin].find(done.task).into_iter().for_each(|other| other.is_last = true);
+            return false;
+        }
         let worker = &mut self.workers[done.host.0];
         let Some(attempt) = worker.on_finished(done.task, bytes, &mut self.demand, now) else {
             return false;

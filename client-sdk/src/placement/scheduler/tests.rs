@@ -161,6 +161,22 @@ fn an_idle_host_takes_unstarted_work_and_then_reruns_the_straggler() {
 }
 
 #[test]
+fn a_rerun_that_fails_leaves_the_answer_to_the_original() {
+    for outcome in [Some(10), None] {
+        let mut scheduler = with_straggler(Scheduler::new(4, Placement::default()));
+        let actions = settle(&mut scheduler, 10, at(2.5));
+        let [_, Action::Send(moved), Action::Send(copy)] = actions[..] else {
+            panic!("{actions:?}");
+        };
+        assert!(scheduler.on_finished(moved, Some(10), at(3.5)));
+        assert!(!scheduler.on_finished(copy, None, at(3.6)));
+        assert_eq!(settle(&mut scheduler, 10, at(50.0)), []);
+        assert!(scheduler.on_finished(on(1, copy.task), outcome, at(60.0)));
+        assert_eq!(scheduler.unfinished(), 0);
+    }
+}
+
+#[test]
 fn a_straggler_that_runs_at_most_once_is_waited_for() {
     let mut scheduler = with_straggler(Scheduler::new(2, Placement::default()).at_most_once());
     assert_eq!(settle(&mut scheduler, 10, at(100.0)), []);

@@ -87,13 +87,15 @@ pub(super) struct Attempt {
     pub started: Option<f64>,
     /// Another host that runs it too.
     pub twin: Option<usize>,
+    /// Whether a copy has failed, so that no more are made.
+    pub is_last: bool,
     /// The host that it was taken from, which never gets it back.
     pub origin: Option<usize>,
 }
 
 impl Attempt {
     pub fn new(task: usize, origin: Option<usize>, now: f64) -> Self {
-        Self { task, sent: None, arrives: now, started: None, twin: None, origin }
+        Self { task, sent: None, arrives: now, started: None, twin: None, is_last: false, origin }
     }
 
     /// When it started, or should, if a slot was free from `slot_free` on.
