@@ -5,7 +5,10 @@ use std::collections::HashMap;
 use super::{
     Decimal, MAX_CLASSES,
     error::{Fault, excerpt},
+    layout::is_gap,
 };
+
+const MOST_NOTES: usize = 5;
 
 /// The labels seen so far, numbered as they first appeared.
 #[derive(Default)]
@@ -50,6 +53,14 @@ impl Labels {
         Ok(number)
     }
 
+    /// Among numbers, `NA` is no class. Returns the first such label, with its row.
+    pub fn gap(&self, decimal: Decimal) -> Option<(u64, String)> {
+        let mut words = self.spellings.iter().filter(|it| value(&it.text, decimal).is_none());
+        let first =
+            words.clone().next().filter(|_| words.clone().count() < self.spellings.len())?;
+        words.all(|it| is_gap(it.text.as_bytes())).then(|| (first.first_row, first.text.clone()))
+    }
+
     /// The classes' names, and each row's class. They stay in the order in which they appeared, so
     /// that renaming one changes no result. Numbers are told apart by value, so `1.0` is `1`.
     pub fn finish(self, decimal: Decimal, notes: &mut Vec<String>) -> (Vec<String>, Vec<u32>) {
@@ -61,7 +72,12 @@ impl Labels {
             let meaning = number.map_or_else(|| spelling.text.clone(), |it| it.to_string());
             let class = *by_meaning.entry(meaning).or_insert(classes.len());
             match classes.get_mut(class) {
-                Some(known) => known.rows += spelling.rows,
+                Some(known) => {
+                    known.rows += spelling.rows;
+                    let is_fraction = number.is_some_and(|it| it.fract() != 0.0);
+                    let note = format!("{:?} and {:?} are one class", known.text, spelling.text);
+                    notes.extend((is_fraction && notes.len() < MOST_NOTES).then_some(note));
+                }
                 None => classes.push(spelling),
             }
             class as u32
@@ -87,12 +103,14 @@ pub(super) fn is_same(a: &str, b: &str) -> bool {
 
 /// A slip of the keyboard, or a row of totals, looks like a class of its own.
 fn note_oddities(classes: &[Spelling], notes: &mut Vec<String>) {
-    const MOST_NOTES: usize = 5;
     let mut by_lowercase = HashMap::new();
     let oddities = classes.iter().filter_map(|class| {
         let (text, row) = (excerpt(class.text.as_bytes()), class.first_row);
         match by_lowercase.insert(class.text.to_lowercase(), text.clone()) {
             Some(twin) => Some(format!("{text:?} (row {row}) and {twin:?} are separate classes")),
+            None if is_gap(text.as_bytes()) => {
+                Some(format!("{text:?} (row {row}) is taken as a class"))
+            }
             None if class.rows == 1 => Some(format!("only row {row} has the label {text:?}")),
             None => None,
         }

@@ -25,6 +25,14 @@ pub enum CsvError {
     NoColumn { wanted: String, known: String },
     #[error("{wanted:?} could be column {first} or column {second}; say '#{first}' or '#{second}'")]
     TwoColumns { wanted: String, first: usize, second: usize },
+    #[error(
+        "row {row}, column {column}: {label:?} stands for no label; correct it or delete the row"
+    )]
+    NoLabel { row: u64, column: usize, label: String },
+    #[error(
+        "it has one column fewer than the training file, and which is unclear; give it a header"
+    )]
+    UnclearColumns,
     #[error("it has no column to learn from besides the label")]
     NoFeatures,
     #[error("it has {found} columns, and the model was trained on {trained}, with {read} of data")]
@@ -52,7 +60,7 @@ pub enum Fault {
     OtherDecimal(String, Decimal),
     #[error("{0:?} is not a number; correct it, or say --header yes, or --header no")]
     PerhapsHeader(String),
-    #[error("the label {0:?} spans lines; is a quotation mark left open?")]
+    #[error("{0:?} spans lines; is a quotation mark left open?")]
     OpenQuote(String),
     #[error("the label {0:?} is not UTF-8; save the file as UTF-8")]
     Encoding(String),

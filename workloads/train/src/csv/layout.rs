@@ -20,8 +20,8 @@ pub(super) struct Layout {
     pub decimal: Option<Decimal>,
     /// For each column, whether it has a name or any sampled data.
     pub used: Vec<bool>,
-    /// For each column, whether every sampled row fills it.
-    pub complete: Vec<bool>,
+    /// The columns that hold numbers in most sampled rows.
+    pub numeric: Vec<usize>,
     pub header: Option<Row>,
     /// The numbers of the rows above the table that are not blank.
     pub titles: Vec<u64>,
@@ -52,12 +52,11 @@ impl Layout {
             return Err(CsvError::ShortHeader { row: header.number, width: shape.width });
         }
         let is_used = |column| header.iter().chain(data).any(|row| !row.cell(column).is_empty());
-        let is_complete = |column| data.iter().all(|row| !row.cell(column).is_empty());
         Ok(Self {
             delimiter,
             decimal: format.decimal.or_else(|| shape.vote_on_decimal(data)),
             used: (0..width).map(is_used).collect(),
-            complete: (0..width).map(is_complete).collect(),
+            numeric: shape.numeric.clone(),
             titles: rows[..titles].iter().map(|row| row.number).collect(),
             preamble: preamble.last().map_or(0, |row| row.number),
             header,
@@ -97,7 +96,7 @@ fn count_numbers(row: &Row) -> usize {
 }
 
 /// Whether it stands for a missing number. A first row of these is bad data, and no header.
-fn is_gap(cell: &[u8]) -> bool {
+pub(super) fn is_gap(cell: &[u8]) -> bool {
     let gaps = ["?", "-", "NA", "N/A", "#N/A", "NaN", "null", "none"];
     gaps.iter().any(|gap| cell.eq_ignore_ascii_case(gap.as_bytes()))
 }
@@ -144,7 +143,10 @@ impl Shape {
     }
 
     fn is_data(&self, row: &Row) -> bool {
-        self.is_wide(row) && !self.is_textual(row) && self.first_word(row).is_none()
+        row.width() >= self.width
+            && self.is_wide(row)
+            && !self.is_textual(row)
+            && self.first_word(row).is_none()
     }
 
     fn find_header(

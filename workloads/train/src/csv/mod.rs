@@ -40,13 +40,15 @@ pub struct Columns {
     /// Indexes into `names`.
     features: Vec<usize>,
     label: Option<usize>,
+    /// The decimal mark, if the file had any.
+    decimal: Option<Decimal>,
 }
 
 impl Columns {
     /// Unnamed features, and then the label.
     pub(crate) fn unnamed(features: usize) -> Self {
         let names = vec![String::new(); features + 1];
-        Self { names, features: (0..features).collect(), label: Some(features) }
+        Self { names, features: (0..features).collect(), label: Some(features), decimal: None }
     }
 
     /// How many features there are, unless an index is out of range.
@@ -72,7 +74,7 @@ pub fn read(path: &Path, label: &str, ignored: &[&str], format: Format) -> Resul
     if features.is_empty() {
         return Err(CsvError::NoFeatures);
     }
-    sheet.read(features, Some(label))
+    sheet.read(features, Some(label), None)
 }
 
 /// What was read from a file. To train on it, convert it to a [`Dataset`](crate::Dataset).
@@ -101,7 +103,7 @@ impl Table {
 }
 
 /// Reads the columns that a model was trained on: by name if both files name them, and otherwise
-/// by position. The label's column may be absent, or empty in the first rows.
+/// by position. The label's column may be absent, or have gaps.
 pub fn read_like(path: &Path, trained: &Columns, format: Format) -> Result<Table, CsvError> {
     let names = Vec::from_iter(trained.features.iter().map(|it| trained.names[*it].as_str()));
     let sheet = Sheet::open(path, format, names.first().unwrap_or(&""))?;
@@ -116,11 +118,33 @@ pub fn read_like(path: &Path, trained: &Columns, format: Format) -> Result<Table
         (trained.features.clone(), trained.label)
     } else if found == names.len() {
         ((0..found).collect(), None)
-    } else if let Some(label) = trained.label.filter(|_| found + 1 == all) {
-        (trained.features.iter().map(|it| it - usize::from(*it > label)).collect(), None)
+    } else if found + 1 == all {
+        without_one_column(&sheet, trained)?
     } else {
         return Err(CsvError::OtherColumns { found, trained: all, read: names.len() });
     };
-    let label = label.filter(|label| sheet.layout.complete[sheet.places[*label]]);
-    sheet.read(features, label)
+    sheet.read(features, label, Some(trained))
+}
+
+/// The column that is absent may be the label's, or one that was ignored.
+fn without_one_column(
+    sheet: &Sheet,
+    trained: &Columns,
+) -> Result<(Vec<usize>, Option<usize>), CsvError> {
+    let without = |absent: usize| {
+        let shift = |column: &usize| column - usize::from(*column > absent);
+        let label = trained.label.filter(|label| *label != absent);
+        (Vec::from_iter(trained.features.iter().map(shift)), label.as_ref().map(shift))
+    };
+    let unread = (0..trained.names.len()).filter(|it| trained.features.binary_search(it).is_err());
+    let is_numeric = |it: &usize| sheet.layout.numeric.binary_search(&sheet.places[*it]).is_ok();
+    let mut readings = unread.map(without).filter(|(features, _)| features.iter().all(is_numeric));
+    let (features, mut label) = readings.next().ok_or(CsvError::UnclearColumns)?;
+    for (others, other_label) in readings {
+        if others != features {
+            return Err(CsvError::UnclearColumns);
+        }
+        label.take_if(|label| other_label != Some(*label));
+    }
+    Ok((features, label))
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// What separates a number's whole part from its fraction. The other mark may group thousands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Decimal {
     /// `1,234.5`
     Point,

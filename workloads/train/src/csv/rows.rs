@@ -28,7 +28,20 @@ impl Row {
     pub fn cell(&self, column: usize) -> &[u8] {
         let Some(&end) = self.ends.get(column) else { return &[] };
         let start = column.checked_sub(1).map_or(0, |before| self.ends[before]);
-        self.text[start..end].trim_ascii()
+        match self.text[start..end].trim_ascii() {
+            // The parser sees no quotes that follow a space.
+            [b'"', quoted @ .., b'"'] => quoted,
+            cell => cell,
+        }
+    }
+
+    /// The cells that hold a line break, each with its column.
+    pub fn broken_cells(&self) -> impl Iterator<Item = (usize, &[u8])> {
+        let has_break = |text: &[u8]| text.contains(&b'\n') || text.contains(&b'\r');
+        let ends = if has_break(&self.text) { &self.ends[..] } else { &[] };
+        let starts = std::iter::once(&0).chain(ends);
+        let cells = starts.zip(ends).map(|(start, end)| &self.text[*start..*end]);
+        cells.enumerate().filter(move |(_, cell)| has_break(cell))
     }
 
     /// The cells that are not empty, each with its column.

@@ -15,7 +15,7 @@ use super::{
     classes::Labels,
     error::excerpt,
     layout::Layout,
-    number::Reading,
+    number::{Reading, is_number},
     rows::{MAX_ROW, Row, Rows},
 };
 
@@ -56,9 +56,10 @@ impl Sheet {
                 Some(format!("rows {first} to {last} are taken as a title, and skipped"))
             }
         });
-        if layout.header.is_some() {
-            notes.push(format!("row {} is taken as the header", header.number));
-        }
+        notes.push(match layout.header {
+            Some(_) => format!("row {} is taken as the header", header.number),
+            None => "no row is taken as a header".into(),
+        });
         let whole: Box<dyn Read> = Box::new(Cursor::new(sample).chain(text));
         let rows = Rows::new(BufReader::with_capacity(1 << 16, whole), layout.delimiter);
         let names = Vec::from_iter(places.iter().map(name));
@@ -113,13 +114,20 @@ impl Sheet {
         format!("columns {range} are {}", names.join(", "))
     }
 
-    pub fn read(self, features: Vec<usize>, label: Option<usize>) -> Result<Table, CsvError> {
+    /// With the columns of a `trained` model, a file whose labels are not all there has none.
+    pub fn read(
+        self,
+        features: Vec<usize>,
+        label: Option<usize>,
+        trained: Option<&Columns>,
+    ) -> Result<Table, CsvError> {
         let Self { mut rows, layout, names, places, mut notes, .. } = self;
-        let columns = Columns { names, features, label };
+        let (mut columns, mut label) = (Columns { names, features, label, decimal: None }, label);
         let Layout { delimiter, decimal, used, header, preamble, .. } = layout;
         let features = Vec::from_iter(columns.features.iter().map(|it| places[*it]));
         let blank = Vec::from_iter((0..used.len()).filter(|it| !used[*it]));
-        let mut numbers = Numbers { decimal, expects_points: delimiter != b';' };
+        let had_commas = trained.is_some_and(|it| it.decimal == Some(Decimal::Comma));
+        let mut numbers = Numbers { decimal, expects_points: delimiter != b';' && !had_commas };
         let (mut values, mut labels) = (Vec::new(), Labels::default());
 
         while let Some(row) = rows.next()? {
@@ -130,6 +138,18 @@ impl Sheet {
             let mut outside = blank.iter().copied().chain(used.len()..row.len());
             if let Some(column) = outside.find(|it| !row.cell(*it).is_empty()) {
                 return Err(at(column).fault(Fault::Outside));
+            }
+            // An open quote takes the rows that follow into its cell, and they would be lost.
+            let holds_a_row = |(_, cell): &(_, &[u8])| {
+                let parts = || cell.split(|byte| [delimiter, b'\r', b'\n'].contains(byte));
+                let numbers = parts().filter(|part| is_number(part.trim_ascii()));
+                parts().count() > places.len() && numbers.count() >= features.len()
+            };
+            if let Some((column, _)) = row.broken_cells().find(holds_a_row) {
+                return Err(at(column).fault(Fault::OpenQuote));
+            }
+            if trained.is_some() && label.take_if(|it| row.cell(places[*it]).is_empty()).is_some() {
+                (columns.label, labels) = (None, Labels::default());
             }
             for &column in &features {
                 let cell = row.cell(column);
@@ -149,6 +169,11 @@ impl Sheet {
         if values.is_empty() {
             return Err(CsvError::NoNumbers);
         }
+        if let (Some((row, text)), Some(label), None) = (labels.gap(numbers.mark()), label, trained)
+        {
+            return Err(CsvError::NoLabel { row, column: places[label] + 1, label: text });
+        }
+        columns.decimal = numbers.decimal;
         let (classes, labels) = labels.finish(numbers.mark(), &mut notes);
         Ok(Table { values, labels, classes, columns, notes })
     }

@@ -94,7 +94,7 @@ fn a_bad_cell_is_placed_as_a_spreadsheet_would_place_it() {
             "\"1,5\",2,cat",
             r#"column 1 ("height"): "1,5" is not a number in a file with decimal points"#,
         ),
-        ("1,2,\"cat", r#"column 3 ("kind"): the label "cat\"#),
+        ("1,2,\"cat", r#"column 3 ("kind"): "cat\"#),
         ("height,mass,kind", r#"column 1 ("height"): "height" is not a number"#),
         ("1,\u{1b}[2J,cat", r#"column 2 ("mass"): "\u{1b}[2J" is not"#),
     ];
@@ -224,7 +224,54 @@ fn no_mangled_file_panics_or_loses_a_row_unannounced() {
         let notes = table.notes.concat();
         let lines = text.split(|byte| b"\r\n".contains(byte));
         let filled = lines.filter(|line| line.iter().any(|byte| !b",;\t ".contains(byte))).count();
-        let is_whole = table.labels.len() + usize::from(notes.contains("header")) >= filled;
+        let is_whole = table.labels.len() + usize::from(notes.contains("the header")) >= filled;
         assert!(is_whole || notes.contains("title"), "{}", text.escape_ascii());
     }
+}
+
+#[test]
+fn a_quote_in_an_ignored_column_swallows_no_rows() {
+    let read = |notes: [&str; 3]| {
+        let rows = notes.map(|note| format!("1,{note},2,cat\n")).concat();
+        let (_folder, path) =
+            save("data.csv", format!("a,note,b,kind\n{}{rows}", "3,x,4,dog\n".repeat(4)));
+        csv::read(&path, "kind", &["note"], Format::default()).map_err(|error| error.to_string())
+    };
+    for notes in [["\"big one", "x", "x"], ["\"", "\"", "x"]] {
+        let error = read(notes).unwrap_err();
+        assert!(error.starts_with("row 6, column 2") && error.contains("left open"), "{error}");
+    }
+    assert_eq!(read(["\"big, red,\nand 2 old\"", "x", "x"]).unwrap().labels.len(), 7);
+}
+
+#[test]
+fn a_title_with_a_comma_and_quotes_after_spaces_are_read() {
+    let table =
+        read("Survey, 2024\n\"kind\", \"a\", \"b\"\ncat, 1, 2\ndog, 3, 4\n", "kind").unwrap();
+    assert_eq!(table.values, [1.0, 2.0, 3.0, 4.0]);
+    assert_eq!(read("\"a\", \"kind\"\n1, \"cat\"\n", "kind").unwrap().classes, ["cat"]);
+}
+
+#[test]
+fn missing_and_merged_labels_do_not_pass_in_silence() {
+    assert_refused("a,b\n1,0\n2,NA\n3,1\n", "b", r#"row 3, column 2: "NA" stands for no label"#);
+    let notes = |text| read(text, "b").unwrap().notes.concat();
+    assert!(notes("a,b\n1,mild\n2,none\n").contains(r#""none" (row 3) is taken as a class"#));
+    assert!(notes("a,b\n1,1.1\n2,1.10\n3,1.2\n").contains(r#""1.1" and "1.10" are one class"#));
+}
+
+#[test]
+fn new_rows_that_could_be_read_in_two_ways_are_refused() {
+    let read_after = |training: &str, text: &str| {
+        let trained = read(training, "kind").unwrap().columns;
+        let (_folder, path) = save("new.csv", text);
+        csv::read_like(&path, &trained, Format::default()).map_err(|error| error.to_string())
+    };
+    let numbered = ",a,b,kind\n0,5,6,1\n1,7,8,0\n";
+    assert!(read_after(numbered, "5,6,1\n7,8,0\n").unwrap_err().contains("give it a header"));
+    let german = "a\tkind\n1.500\tx\n0,25\ty\n";
+    assert!(read_after(german, "a\tkind\n1.500\tx\n").unwrap_err().contains("--decimal"));
+    let late = format!("a\tkind\n{}2\t\n", "1\tx\n".repeat(1200));
+    let table = read_after(german, &late).unwrap();
+    assert_eq!((table.values.len(), table.labels.len()), (1201, 0));
 }

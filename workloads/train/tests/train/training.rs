@@ -142,9 +142,12 @@ async fn a_damaged_or_newer_file_is_refused() {
         [&bytes[..at], to.as_bytes(), &bytes[at + from.len()..]].concat()
     };
     assert!(matches!(load(edit(r#"format\":1"#, r#"format\":2"#)), Error::Format { found: 2, .. }));
-    for damaged in
-        [vec![], bytes[..bytes.len() - 1].into(), edit(":[8]}", ":[9]}"), edit(":3}", ":7}")]
-    {
+    for damaged in [
+        vec![],
+        bytes[..bytes.len() - 1].into(),
+        edit(":[8]}", ":[9]}"),
+        edit(r#"label\":3"#, r#"label\":7"#),
+    ] {
         assert!(matches!(load(damaged), Error::NotAModel(_)));
     }
 }
