@@ -28,8 +28,8 @@ const EXCLUSION: Duration = Duration::from_secs(30);
 
 impl Scheduler {
     pub fn on_job_started(&mut self, key: JobKey, user: UserId, program: Program) {
-        self.jobs
-            .insert(key, Job { user, program, lanes: <_>::default(), excluded: <_>::default() });
+        let (lanes, excluded, idle_since) = Default::default();
+        self.jobs.insert(key, Job { user, program, lanes, excluded, idle_since });
         self.actions.push(Action::ToClient(key, from_broker::Frame::Slots(self.announced_slots)));
     }
 

@@ -11,7 +11,7 @@ use jinni_proto::{
     Pace, ServiceId,
     v1::{OpenLane, Policy, Task},
 };
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use super::{HORIZON, JobKey};
 
@@ -47,8 +47,6 @@ pub(super) struct Lane {
     pub body_bytes: u64,
     /// Whether it has had a task that does not suit every host alike.
     pub has_data: bool,
-    /// Since when each host has had a slot free, and no task whose blobs it has.
-    pub idle_since: FxHashMap<ServiceId, Instant>,
     pub stall: Option<Stall>,
 }
 
@@ -73,7 +71,6 @@ impl Lane {
             pace: Pace::default(),
             body_bytes: 0,
             has_data: false,
-            idle_since: FxHashMap::default(),
             stall: None,
         }
     }

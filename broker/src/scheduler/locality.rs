@@ -12,7 +12,7 @@ use jinni_proto::{
 };
 
 use super::{
-    Action, LaneKey, Scheduler,
+    Action, Job, LaneKey, Scheduler,
     holding::Holding,
     host::Host,
     lane::{Lane, Queued},
@@ -37,8 +37,10 @@ impl Scheduler {
         now: Instant,
     ) -> Vec<Queued> {
         let Some(lane) = self.lanes.get_mut(&key) else { return Vec::new() };
-        let (host, user) = (&self.hosts[&id], self.jobs[&lane.job].user);
-        let Lane { queue, eligible, idle_since, policy, .. } = lane;
+        let Some(Job { user, idle_since, .. }) = self.jobs.get_mut(&lane.job) else {
+            return Vec::new();
+        };
+        let (host, user, Lane { queue, eligible, policy, .. }) = (&self.hosts[&id], *user, lane);
         let waited = idle_since.get(&id).map_or(Duration::ZERO, |since| now - *since);
         let suits = |queued: &Queued| {
             let willing = || eligible.iter().filter(|it| !queued.refusers.contains(it));
@@ -69,9 +71,7 @@ impl Scheduler {
         } else if !is_near && passed > 0 && host.vacancies(policy) > picked.len() {
             idle_since.entry(id).or_insert(now);
         }
-        if queue.is_empty() {
-            idle_since.clear();
-        }
+
         picked
     }
 

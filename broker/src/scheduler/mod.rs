@@ -64,6 +64,9 @@ struct Job {
     lanes: FxHashMap<u64, LaneKey>,
     /// Hosts that could not run the program, why, and when to try them again.
     excluded: FxHashMap<ServiceId, (String, Instant)>,
+    /// Since when each host has found no task whose blobs it has. It outlasts a lane, or a job of
+    /// many short maps would stay for ever on the host that it began on.
+    idle_since: FxHashMap<ServiceId, Instant>,
 }
 
 #[derive(Default)]

@@ -27,7 +27,7 @@ const CONTENDED: &str = "parents that wait for their children hold the resources
 impl Scheduler {
     /// How soon [`Self::review`] could have something to do.
     pub(super) fn review_interval(&self) -> Option<Duration> {
-        let awaits_data = |key| !self.lanes[&key].idle_since.is_empty();
+        let awaits_data = |key| !self.jobs[&self.lanes[&key].job].idle_since.is_empty();
         if self.hosts.values().any(|host| host.surplus() > 0) || self.turns.iter().any(awaits_data)
         {
             Some(PATIENCE)

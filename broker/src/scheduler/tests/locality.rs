@@ -91,3 +91,19 @@ fn a_lost_blob_fails_only_the_tasks_that_no_host_has_it_for() {
     assert_eq!(rig.answers[0].failure.as_ref().unwrap().message, "it is gone");
     assert_eq!((rig.answers[0].id, rig.holds(slow)), (1, vec![0]));
 }
+
+#[test]
+fn short_rounds_add_up_to_a_reason_to_move_data() {
+    let (mut rig, fast, slow) = two_hosts();
+    (0..2).for_each(|number| rig.gains(slow, block(number)));
+    for _ in 0..3 {
+        submit(&mut rig, 0..2);
+        assert!(rig.holds(fast).is_empty());
+        for _ in 0..2 {
+            rig.wait(45 * MILLISECOND);
+            rig.answer(slow, 45 * MILLISECOND, None);
+        }
+    }
+    submit(&mut rig, 0..2);
+    assert_eq!(rig.holds(fast), [1]);
+}
