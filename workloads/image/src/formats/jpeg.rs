@@ -2,9 +2,10 @@
 
 use std::io::{BufRead, Write};
 
+use fearless_simd::{Level, dispatch};
 use jpeg_encoder::{
-    ChromaSubsamplingMethod, ColorType, Encoder, EncodingError, PixelDensity, PixelDensityUnit,
-    SamplingFactor,
+    ChromaSubsamplingMethod, Encoder, EncodingError, ImageBuffer, JpegColorType, PixelDensity,
+    PixelDensityUnit, SamplingFactor, rgb_to_ycbcr,
 };
 use zune_jpeg::{
     JpegDecoder,
@@ -20,7 +21,7 @@ use super::{
     Encoding, Orientation, Pixels, Profile, Reader, Source, bands::encode_in_order, declared,
     profile::CENTIMETRES_PER_INCH,
 };
-use crate::{Channels, Depth, Fault, raster::Rows, unnamed};
+use crate::{Channels, Depth, Fault, Shape, raster::Rows, unnamed};
 
 /// What libjpeg, and so most programs, will read.
 pub(super) const MAX_SIDE: u32 = 65_500;
@@ -102,9 +103,7 @@ pub(super) fn encode(
         if let Some(icc) = profile.icc.as_ref().filter(|_| band == 0) {
             encoder.add_icc_profile(icc)?;
         }
-        let colour = if has_colour { ColorType::Rgb } else { ColorType::Luma };
-        let height = bands[band].len() / shape.row_bytes();
-        encoder.encode(bands[band], shape.width as u16, height as u16, colour)?;
+        encoder.encode_image(Band { pixels: bands[band], image: shape })?;
         Ok(file)
     };
     encode_in_order(bands.len(), threads, encode, |band, mut file| {
@@ -116,6 +115,43 @@ pub(super) fn encode(
         Ok(output.write_all(&file[scan..file.len() - END_OF_IMAGE.len()])?)
     })?;
     Ok(output.write_all(&END_OF_IMAGE)?)
+}
+
+/// Whole rows of an image. The encoder's own views convert them a sample at a time.
+struct Band<'a> {
+    pixels: &'a [u8],
+    image: Shape,
+}
+
+impl ImageBuffer for Band<'_> {
+    fn get_jpeg_color_type(&self) -> JpegColorType {
+        if self.image.channels.has_colour() { JpegColorType::Ycbcr } else { JpegColorType::Luma }
+    }
+
+    fn width(&self) -> u16 {
+        self.image.width as u16
+    }
+
+    fn height(&self) -> u16 {
+        (self.pixels.len() / self.image.row_bytes()) as u16
+    }
+
+    fn fill_buffers(&self, y: u16, [lumas, blues, reds, _]: &mut [Vec<u8>; 4]) {
+        let len = self.image.row_bytes();
+        let row = &self.pixels[usize::from(y) * len..][..len];
+        if !self.image.channels.has_colour() {
+            return lumas.extend_from_slice(row);
+        }
+        let [lumas, blues, reds] = [lumas, blues, reds].map(|plane| {
+            let start = plane.len();
+            plane.resize(start + self.image.width as usize, 0);
+            &mut plane[start..]
+        });
+        let samples = row.as_chunks().0.iter().zip(lumas).zip(blues).zip(reds);
+        dispatch!(Level::new(), _ => for (((&[r, g, b], luma), blue), red) in samples {
+            (*luma, *blue, *red) = rgb_to_ycbcr(r, g, b);
+        });
+    }
 }
 
 /// Changes the header of one of the encoder's own files, and returns its length.

@@ -198,7 +198,11 @@ impl Storage {
         let (planes, step) = if self.is_planar { (self.samples, 1) } else { (1, self.samples) };
         let stride = (width * step * bits).div_ceil(8);
         let mut stored = vec![0; planes * height * stride];
-        decoder.read_image_bytes(&mut stored)?;
+        if self.is_planar && decoder.get_chunk_type() == ChunkType::Tile {
+            self.read_tiled_planes(decoder, &mut stored)?;
+        } else {
+            decoder.read_image_bytes(&mut stored)?;
+        }
         for y in 0..height {
             for x in 0..width {
                 let mut samples = [0; 4];
@@ -214,6 +218,31 @@ impl Storage {
                 let first = (y * width + x) * channels.count();
                 for (index, value) in (first..).zip(&self.pixel(samples)[..channels.count()]) {
                     put(pixels, depth, index, *value);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Left to itself, the decoder lets the last tiles of a plane run over into the next.
+    fn read_tiled_planes(
+        &self,
+        decoder: &mut Decoder<Patched>,
+        planes: &mut [u8],
+    ) -> Result<(), Fault> {
+        let Shape { width, height, channels, depth } = self.shape;
+        let (tile_width, tile_height) = decoder.chunk_dimensions();
+        let mut tile = vec![0; declared(tile_width, tile_height, channels, depth)?.bytes()];
+        let bytes = |samples: u32| samples as usize * depth as usize;
+        let planes = planes.chunks_mut(bytes(width) * height as usize);
+        let mut index = 0;
+        for band in planes.flat_map(|plane| plane.chunks_mut(bytes(width) * tile_height as usize)) {
+            for left in (0..width).step_by(tile_width as usize) {
+                decoder.read_chunk_bytes(index, &mut tile)?;
+                index += 1;
+                let len = bytes(tile_width.min(width - left));
+                for (row, piece) in band.chunks_mut(bytes(width)).zip(tile.chunks(len)) {
+                    row[bytes(left)..][..len].copy_from_slice(piece);
                 }
             }
         }
