@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{Rect, Shape, Tile, TileMut};
 
-/// Something to do to every tile of an image. Name the type in [`operation!`](crate::operation).
+/// Something to do to every tile of an image. Name the type in [`operation!`](crate::operation!).
 ///
 /// If each output pixel depends on the input's pixels and its own position alone, and not on the
 /// bounds of the tile, then the image is the same for any tiling.
@@ -44,7 +44,7 @@ macro_rules! operation {
     )+};
 }
 
-/// An [`Operation`] that [`operation!`](crate::operation) has named.
+/// An [`Operation`] that [`operation!`](crate::operation!) has named.
 #[diagnostic::on_unimplemented(note = "add `jinni_image::operation!({Self});`")]
 pub trait Registered: Operation + Serialize + DeserializeOwned + 'static {}
 
