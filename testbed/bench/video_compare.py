@@ -167,7 +167,7 @@ def parsec(jinni: str) -> None:
     for (width, height), machines in PARSEC_MACHINES.items():
         frames = 12 * max(1, round(1e6 / (width * height)))
         prepare("bunny", f"{width}:{height}", frames)
-        search = f"{jinni} video --local in.y4m out.m2v --search full --range"
+        search = f"{jinni} video --local in.y4m out.m1v --search full --range"
         seconds = (timed(f"{search} {16 * window}")[1] for window in PARSEC_WINDOWS)
         pairs = zip(seconds, machines, strict=True)
         print_row(f"{width}x{height}", *(f"{30 * cpu / frames:.2f} ({n:,})" for cpu, n in pairs))

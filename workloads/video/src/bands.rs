@@ -12,7 +12,7 @@ use crate::{
     prediction::{Predictor, Site},
     reference::Trace,
     simd::Cpu,
-    syntax::{BitWriter, Headers, Mode, Slice, f_code},
+    syntax::{BitWriter, Headers, Mode, Slice, f_codes},
 };
 
 /// Codes some bands of one picture.
@@ -70,9 +70,9 @@ impl BandCoder<'_> {
             [false, true].map(|is_intra| Quantiser::get(codec, picture.kind, is_intra, scale))
         };
         let quantisers = quantisers_for(scale);
-        let (code, f_code) = (quantisers[0].code, f_code(codec, picture.range));
+        let (code, f_codes) = (quantisers[0].code, f_codes(codec, picture.range));
         self.headers.start_slice(self.out, columns.start, rows.start, code);
-        let mut slice = Slice::new(codec, picture.kind, f_code, code, columns.len() * rows.len());
+        let mut slice = Slice::new(codec, picture.kind, f_codes, code, columns.len() * rows.len());
         if let Some(predictor) = &mut self.predictor {
             predictor.start_slice(scale);
         }

@@ -29,6 +29,7 @@ mod sequence;
 mod settings;
 mod simd;
 mod source;
+mod spool;
 mod spread;
 mod stats;
 mod stored;

@@ -6,7 +6,7 @@ use crate::{
     layout::Layout,
     motion::{Bounds, BoxSums, Match, Motion, Seeker},
     simd::Cpu,
-    syntax::{Mode, Slice, f_code, vector_lengths},
+    syntax::{Mode, Slice, f_codes, ranges, vector_lengths},
 };
 
 /// What searches keep from one macroblock to the next, for the past and the future reference.
@@ -59,7 +59,7 @@ impl<'a> Predictor<'a> {
         references: [&'a Reference; 2],
         trails: &'a mut Trails,
     ) -> Self {
-        let lengths = vector_lengths(f_code(codec, picture.range));
+        let lengths = vector_lengths(f_codes(codec, picture.range)[0]);
         let tolerances = Tolerances::default();
         Self { codec, search, layout, picture, references, lengths, tolerances, trails }
     }
@@ -218,10 +218,13 @@ impl<'a> Predictor<'a> {
         'a: 's,
     {
         let (reference, Layout { columns, rows, .. }) = (self.references[direction], self.layout);
-        let room =
-            |macroblocks: usize| 2 * (16 * macroblocks).min(self.picture.range.into()) as i16;
-        let low = Motion { x: -room(site.column), y: -room(site.row) };
-        let high = Motion { x: room(columns - 1 - site.column), y: room(rows - 1 - site.row) };
+        let [across, down] = ranges(self.codec, self.picture.range);
+        let room = |macroblocks: usize, range: u16| 2 * (16 * macroblocks).min(range.into()) as i16;
+        let low = Motion { x: -room(site.column, across), y: -room(site.row, down) };
+        let high = Motion {
+            x: room(columns - 1 - site.column, across),
+            y: room(rows - 1 - site.row, down),
+        };
         Seeker {
             cpu: site.cpu,
             source: site.luma,

@@ -79,7 +79,7 @@ pub struct Settings {
     /// How motion vectors are found.
     pub search: Search,
     /// The longest vector along each axis, in pixels. `None` is 16 for a full search, and follows
-    /// the picture's size for a fast one. H.261 stops at 15, whatever is asked.
+    /// the picture's size for a fast one. H.261 stops at 15, and MPEG-2 at 127 vertically.
     pub range: Option<u32>,
 }
 

@@ -2,22 +2,26 @@
 
 use std::{
     cell::RefCell,
+    collections::VecDeque,
     iter::Fuse,
     path::PathBuf,
     sync::mpsc::{self, SyncSender},
 };
 
-use jinni::prelude::*;
+use jinni::{TaskHandle, prelude::*};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Chunk, Encoder, Error, Format, Frame, Input, Rate, Settings, sequence::Sequence, stored,
+    Chunk, Encoder, Error, Format, Frame, Input, Rate, Settings, sequence::Sequence, spool::Spool,
+    stored,
 };
 
 /// A task has at least this much source, so that its round trip is a small part of its time.
 const LEAST_TASK_BYTES: usize = 8 << 20;
 /// A bit rate is met within each task, so one is this many seconds long if it is not too large.
 const RATE_WINDOW: (f64, usize) = (1.0, 256 << 20);
+/// An embedded grid's tasks have at most this much source between them, if there are over two.
+const MOST_BYTES_OUT: usize = 2 << 30;
 
 /// Encodes frames on a grid, and gives the stream in order, with its end code.
 ///
@@ -48,17 +52,34 @@ where
 {
     let encoder = Encoder::new(format, settings)?;
     let (failures, failure) = mpsc::sync_channel(1);
+    let task_frames = task_frames(&encoder);
+    let window =
+        (grid.slots() + 2).min(MOST_BYTES_OUT / (task_frames * format.frame_bytes())).max(2);
     let cutter = Cutter {
         inputs: frames.into_iter().map(|frame| frame.map(Into::into)).fuse(),
         waiting: Vec::new(),
         format,
         settings,
-        task_frames: task_frames(&encoder),
+        task_frames,
+        // Room for the tasks that are out, and for the frames that wait behind them.
+        spool: grid.is_embedded().then(|| Spool::new((window + 1) * task_frames)).flatten(),
         shares_files: grid.is_embedded(),
         next: 0,
         failures,
     };
-    let mut running = Some(grid.map(cutter.fuse()).blocking());
+    let (mut paced, mut map) = (None, None);
+    if grid.is_embedded() {
+        paced = Some(Paced {
+            grid: grid.clone(),
+            cutter,
+            is_read: false,
+            window,
+            out: VecDeque::new(),
+        });
+    } else {
+        map = Some(grid.map(cutter.fuse()).blocking());
+    }
+    let mut running = Some(paced.into_iter().flatten().chain(map.into_iter().flatten()));
     Ok(std::iter::from_fn(move || {
         // Bad input is reported at once, and not after all that came before it is coded.
         let next = match failure.try_recv() {
@@ -97,6 +118,7 @@ struct Cutter<I> {
     settings: Settings,
     task_frames: usize,
     shares_files: bool,
+    spool: Option<Spool>,
     next: u64,
     /// Takes the one error that ends the input.
     failures: SyncSender<Error>,
@@ -111,7 +133,16 @@ impl<I: Iterator<Item = Result<Input, Error>>> Cutter<I> {
             if matches!(settings.rate, Rate::Bitrate(_)) { self.task_frames / 2 } else { 0 };
         let wanted = self.task_frames + spare;
         for input in self.inputs.by_ref().take(wanted - self.waiting.len()) {
-            self.waiting.push(input?);
+            self.waiting.push(match input? {
+                Input::Frame(frame) => {
+                    let frame = Frame::new(&format, frame.bytes().clone())?;
+                    match &mut self.spool {
+                        Some(spool) => spool.put(frame),
+                        None => frame.into(),
+                    }
+                }
+                stored => stored,
+            });
         }
         let count = if self.waiting.len() < wanted { self.waiting.len() } else { self.task_frames };
         self.next += count as u64;
@@ -119,7 +150,7 @@ impl<I: Iterator<Item = Result<Input, Error>>> Cutter<I> {
         for input in self.waiting.drain(..count) {
             let (path, offset) = match input {
                 Input::Frame(frame) => {
-                    sources.push(Source::Sent(Frame::new(&format, frame.bytes().clone())?));
+                    sources.push(Source::Sent(frame));
                     continue;
                 }
                 Input::Stored { path, offset } => (path, offset),
@@ -151,6 +182,36 @@ impl<I: Iterator<Item = Result<Input, Error>>> Iterator for Cutter<I> {
             let _ = self.failures.try_send(error);
             None
         })
+    }
+}
+
+/// Results in order, as from a map, but with a fixed number of tasks out. A map would see only that
+/// the tasks are small, and read on over spooled frames that are still needed.
+struct Paced<I> {
+    grid: Grid,
+    cutter: Cutter<I>,
+    is_read: bool,
+    window: usize,
+    out: VecDeque<TaskHandle<Groups>>,
+}
+
+impl<I: Iterator<Item = Result<Input, Error>>> Iterator for Paced<I> {
+    type Item = Result<Chunk, jinni::Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        while !self.is_read && self.out.len() < self.window {
+            match self.cutter.next() {
+                Some(task) => self.out.push_back(self.grid.submit(task)),
+                None => self.is_read = true,
+            }
+        }
+        self.out.pop_front().map(TaskHandle::wait)
+    }
+}
+
+impl<I> Drop for Paced<I> {
+    fn drop(&mut self) {
+        self.out.iter().for_each(TaskHandle::cancel);
     }
 }
 

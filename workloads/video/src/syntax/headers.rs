@@ -1,7 +1,7 @@
 //! Everything above the macroblock layer.
 
 use super::{BitWriter, Bits, codes::STUFFING};
-use crate::{Codec, Error, Format, Kind, Picture, Ratio, Settings};
+use crate::{Codec, Error, Format, Kind, Picture, Rate, Ratio, Settings};
 
 /// By `frame_rate_code`, from 1.
 const FRAME_RATES: [Ratio; 8] = [
@@ -26,14 +26,21 @@ const PIXEL_SHAPES: [f64; 14] = [
 const LEVELS: [(u32, [f64; 4], u32, u32); 3] = [
     (8, [720.0, 576.0, 30.0, 10_368_000.0], 37_500, 112),
     (6, [1440.0, 1152.0, 60.0, 47_001_600.0], 150_000, 448),
-    (4, [f64::INFINITY; 4], 200_000, 597),
+    (4, [1920.0, 1152.0, 60.0, 62_668_800.0], 200_000, 597),
 ];
 
 const MARKER: (u32, u32) = (1, 1);
 
-/// The code that lets vectors reach this many pixels, or 0 for H.261, which has no choice.
-pub(crate) fn f_code(codec: Codec, range: u16) -> u32 {
-    if codec == Codec::H261 { 0 } else { (u32::from(range) | 7).ilog2() - 1 }
+/// For each axis, the code that lets vectors reach its range, or 0 for H.261, which has no choice.
+pub(crate) fn f_codes(codec: Codec, range: u16) -> [u32; 2] {
+    let code = |range| if codec == Codec::H261 { 0 } else { (u32::from(range) | 7).ilog2() - 1 };
+    ranges(codec, range).map(code)
+}
+
+/// The range along each axis. No level of MPEG-2 allows a longer vertical vector.
+#[inline(always)]
+pub(crate) fn ranges(codec: Codec, range: u16) -> [u16; 2] {
+    [range, if codec == Codec::Mpeg2 { range.min(127) } else { range }]
 }
 
 /// A format that the codec can hold, with its codes.
@@ -44,6 +51,8 @@ pub(crate) struct Headers {
     /// `frame_rate_code`, and MPEG-2's multiplier and divisor, each less one.
     rate: [u32; 3],
     has_b_frames: bool,
+    /// Zero with a fixed quantiser, whose rate cannot be known.
+    bitrate: u64,
 }
 
 impl Headers {
@@ -59,7 +68,8 @@ impl Headers {
         }
         let rate = rate_codes(codec, frame_rate.value())
             .ok_or(Error::FrameRate { codec, rate: frame_rate })?;
-        Ok(Self { codec, format, rate, has_b_frames: settings.b_frames > 0 })
+        let bitrate = if let Rate::Bitrate(bits) = settings.rate { bits } else { 0 };
+        Ok(Self { codec, format, rate, has_b_frames: settings.b_frames > 0, bitrate })
     }
 
     /// Every intra picture starts a closed group and repeats the sequence header, so a player can
@@ -81,15 +91,17 @@ impl Headers {
         start_code(out, 0x00);
         // The last field says that the rate is variable.
         out.fields(&[(picture.since_intra.into(), 10), (picture.kind as u32 + 1, 3), (0xffff, 16)]);
-        let (directions, f_code) = (picture.kind as usize, f_code(self.codec, picture.range));
+        let (directions, f_codes) = (picture.kind as usize, f_codes(self.codec, picture.range));
         for _ in 0..directions {
-            out.fields(&[(if self.codec == Codec::Mpeg1 { f_code } else { 7 }, 4)]);
+            out.fields(&[(if self.codec == Codec::Mpeg1 { f_codes[0] } else { 7 }, 4)]);
         }
         out.fields(&[(0, 1)]);
         if self.codec == Codec::Mpeg2 {
             start_extension(out, 8);
             for direction in 0..2 {
-                out.fields(&[(if direction < directions { f_code } else { 15 }, 4); 2]);
+                out.fields(
+                    &f_codes.map(|code| (if direction < directions { code } else { 15 }, 4)),
+                );
             }
             // 8-bit DC; a frame picture; frame prediction and DCT alone; progressive.
             out.fields(&[(0, 2), (3, 2), (0b01_0000_0110, 10)]);
@@ -148,14 +160,16 @@ impl Headers {
         let needs = [across, down, rate, across * down * rate];
         let suffices =
             |limits: &[f64; 4]| needs.iter().zip(limits).all(|(need, most)| need <= most);
-        let (level, _, bit_rate, buffer) =
-            LEVELS.into_iter().find(|level| suffices(&level.1)).expect("the last has no limits");
+        let wanted = self.bitrate.div_ceil(400) as u32;
+        let level = LEVELS.into_iter().find(|level| suffices(&level.1) && wanted <= level.2);
+        // What is beyond every level can only be marked as the highest.
+        let (level, _, bit_rate, buffer) = level.unwrap_or(LEVELS[2]);
         // All ones is MPEG-1's mark of a variable rate. MPEG-2 states an upper bound.
-        let bit_rate = if self.codec == Codec::Mpeg1 { 0x3ffff } else { bit_rate };
+        let bit_rate = if self.codec == Codec::Mpeg1 { 0x3ffff } else { bit_rate.max(wanted) };
         start_code(out, 0xb3);
         out.fields(&[(width & 0xfff, 12), (height & 0xfff, 12), (self.aspect_code(), 4)]);
         // The zeros: parameters are not constrained, and both matrices are the defaults.
-        out.fields(&[(self.rate[0], 4), (bit_rate, 18), MARKER, (buffer, 10), (0, 3)]);
+        out.fields(&[(self.rate[0], 4), (bit_rate & 0x3ffff, 18), MARKER, (buffer, 10), (0, 3)]);
         if self.codec == Codec::Mpeg1 {
             return;
         }
@@ -164,7 +178,7 @@ impl Headers {
         out.fields(&[(4, 4), (level, 4), (1, 1), (1, 2), (width >> 12, 2), (height >> 12, 2)]);
         let low_delay = u32::from(!self.has_b_frames);
         out.fields(&[
-            (0, 12),
+            (bit_rate >> 18, 12),
             MARKER,
             (0, 8),
             (low_delay, 1),

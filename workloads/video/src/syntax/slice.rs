@@ -28,7 +28,7 @@ type Types = [Code; 3];
 pub(crate) struct Slice {
     codec: Codec,
     kind: Kind,
-    f_code: u32,
+    f_codes: [u32; 2],
     quantiser: u8,
     /// The macroblocks so far, and still to come.
     done: usize,
@@ -43,13 +43,19 @@ pub(crate) struct Slice {
 
 impl Slice {
     /// For after the header, which has set the quantiser.
-    pub(crate) fn new(codec: Codec, kind: Kind, f_code: u32, quantiser: u8, len: usize) -> Self {
+    pub(crate) fn new(
+        codec: Codec,
+        kind: Kind,
+        f_codes: [u32; 2],
+        quantiser: u8,
+        len: usize,
+    ) -> Self {
         let (predictors, mode) = ([Motion::ZERO; 2], Mode::Intra);
         let dc = [128; 3];
         Self {
             codec,
             kind,
-            f_code,
+            f_codes,
             quantiser,
             done: 0,
             left: len,
@@ -146,8 +152,9 @@ impl Slice {
     #[inline(always)]
     fn put_vector(&mut self, out: &mut Cursor, direction: usize, motion: Motion) {
         let predictor = std::mem::replace(&mut self.predictors[direction], motion);
-        for difference in [motion.x - predictor.x, motion.y - predictor.y] {
-            let (bits, len) = vector_code(difference.into(), self.f_code);
+        let differences = [motion.x - predictor.x, motion.y - predictor.y];
+        for (difference, f_code) in differences.into_iter().zip(self.f_codes) {
+            let (bits, len) = vector_code(difference.into(), f_code);
             out.put(bits, len);
         }
     }

@@ -45,6 +45,16 @@ fn a_bit_rate_is_met_without_starving_the_last_frames() {
 }
 
 #[test]
+fn frames_are_not_overwritten_while_a_task_needs_them() {
+    let (grid, format) = (Grid::local_blocking().unwrap(), format(352, 288));
+    let (scene, settings) = (clips::scene(&format, 7, 1), Settings::new(Codec::H261));
+    let frames = || scene.iter().cloned().cycle().take(60 * (grid.slots() + 6) + 5);
+    let chunks = encode(&grid, format, settings, frames().map(Ok)).unwrap().map(Result::unwrap);
+    let alone = Sequence::new(format, settings).unwrap().encode(0, frames());
+    assert!(concatenate(&Vec::from_iter(chunks)) == concatenate([&alone]));
+}
+
+#[test]
 fn an_endless_input_is_read_only_a_little_ahead() {
     let (grid, format) = (Grid::local_blocking().unwrap(), format(352, 288));
     let (frame, read) = (clips::grey(&format, 1).remove(0), Cell::new(0));

@@ -47,6 +47,22 @@ fn a_bit_rate_is_met_for_busy_and_for_empty_video() {
 }
 
 #[test]
+fn mpeg2_states_a_level_that_holds_its_rate_and_its_vectors() {
+    let format = format(176, 144);
+    for (bitrate, level, stated) in [(1, 8, 15), (30, 6, 60), (200, 4, 200)] {
+        let (rate, range) = (Rate::Bitrate(bitrate * 1_000_000), Some(200));
+        let settings = Settings { rate, range, ..Settings::new(Codec::Mpeg2) };
+        let outcomes = code_in_shares(format, settings, &clips::grey(&format, 2), 1);
+        let (intra, predicted) = (&outcomes[0].chunk.bytes, &outcomes[1].chunk.bytes);
+        let word = |at: usize| u32::from_be_bytes(*intra[at..].first_chunk().unwrap());
+        assert_eq!(word(16) >> 20 & 15, level);
+        assert_eq!((word(16) >> 1 & 0xfff) << 18 | word(8) >> 14, stated * 2500);
+        // The picture's extension has the horizontal f_code, and then the vertical.
+        assert_eq!((predicted[13], predicted[14] >> 4), (0x86, 5));
+    }
+}
+
+#[test]
 fn what_a_codec_cannot_hold_is_refused_with_the_cause() {
     let refusal = |format, settings| Encoder::new(format, settings).err().unwrap().to_string();
     let [h261, mpeg1, mpeg2] = CODECS.map(Settings::new);
