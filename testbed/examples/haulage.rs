@@ -95,7 +95,12 @@ impl Bench {
     }
 
     fn udpcast(&self) -> f64 {
-        let quiet = ["--nokbd", "--no-progress", "--interface", "eth0"];
+        let quiet =
+            ["--nokbd", "--no-progress", "--interface", "eth0", "--mcast-rdv-address", "224.0.0.1"];
+        for machine in self.hosts.iter().chain([&self.desk]) {
+            machine.shell("ip route add 224.0.0.0/4 dev eth0");
+        }
+        self.write(SIZE);
         let receive = |host: &Machine| {
             host.start("udp-receiver", &[&quiet[..], &["--file", "cast"]].concat())
         };
@@ -146,11 +151,8 @@ fn row(measure: &str, figure: String, target: &str, is_met: Option<bool>) {
     println!("| {measure} | {figure} | {target} | {verdict} |");
 }
 
-fn shaped() {
-    let bench = Bench::new(HOSTS, Some(MBIT));
-    let one_copy = bench.one_copy();
+fn equal(bench: &Bench, one_copy: f64) {
     let seconds = |sent: &Sent| number(&sent.report["seconds"]);
-    row("One copy at iperf3's rate", format!("{one_copy:.2} s"), "", None);
 
     let runs = [(); RUNS].map(|()| bench.send_fresh(&["--where", "name == 'h0'"]));
     let [share, whole] = [median(&runs, seconds), median(&runs, |it| it.took.as_secs_f64())]
@@ -171,15 +173,16 @@ fn shaped() {
     row("The same: time over its own prediction", format!("{ratio:.3}"), "", None);
     let again = 100.0 * bench.send(&[]).copies;
     row("Sending it again", format!("{again:.2}% of the bytes"), "1%", Some(again < 1.0));
-    row(
-        "The same file by udpcast",
-        format!("{:.2}x one copy", bench.udpcast() / one_copy),
-        "",
-        None,
-    );
+
     let split = seconds(&bench.send_fresh(&["--split"])) / one_copy;
     row("Split among the eight", format!("{split:.3}x one copy"), "", None);
+}
 
+fn udpcast(bench: &Bench, one_copy: f64) {
+    row("Eight hosts by udpcast", format!("{:.2}x one copy", bench.udpcast() / one_copy), "", None);
+}
+
+fn slow(bench: &Bench, one_copy: f64) {
     // Each is slowed after it has measured its link, so the sender is not warned.
     let runs = [0, HOSTS / 2 - 1, HOSTS - 2].map(|slow| {
         bench.hosts[slow].link(0).shape(MBIT / 10);
@@ -232,9 +235,18 @@ fn huge() {
 fn main() {
     let cases: Vec<_> = std::env::args().skip(1).collect();
     println!("| Measure | Figure | Target | Met |\n| --- | --- | --- | --- |");
-    for (name, case) in [("shaped", shaped as fn()), ("huge", huge)] {
-        if cases.is_empty() || cases.iter().any(|it| it == name) {
-            case();
-        }
+    let is_chosen = |name: &str| cases.is_empty() || cases.iter().any(|it| it == name);
+    let shaped = [("equal", equal as fn(&Bench, f64)), ("udpcast", udpcast), ("slow", slow)];
+    if shaped.iter().any(|(name, _)| is_chosen(name)) {
+        let bench = Bench::new(HOSTS, Some(MBIT));
+        let one_copy = bench.one_copy();
+        row("One copy at iperf3's rate", format!("{one_copy:.2} s"), "", None);
+        shaped
+            .iter()
+            .filter(|(name, _)| is_chosen(name))
+            .for_each(|(_, case)| case(&bench, one_copy));
+    }
+    if is_chosen("huge") {
+        huge();
     }
 }
