@@ -48,6 +48,7 @@ MEASURES = (
     Measure("Round trip of one task, p99", "round_trip_p99", SCHEDULERS),
     Measure("Shortest task that keeps the cores 50% busy", "metg50", SCHEDULERS, times=50),
     Measure("One 256 MiB argument", "big_payload", SCHEDULERS),
+    Measure("The same, beside Ray between nodes", "big_payload", ("ray/grid",), times=2),
     Measure(
         "Empty tasks with a listener, beside none",
         "listened_throughput",
