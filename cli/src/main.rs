@@ -6,6 +6,7 @@ mod image;
 mod listing;
 mod membership;
 mod pi;
+mod resident;
 mod send;
 mod serve;
 mod services;

@@ -21,6 +21,7 @@ use crate::target::{parse_size, preinstalled};
 /// enough for the answer to the next one, which is sent a second later.
 const NEARBY_PATIENCE: Duration = Duration::from_millis(1500);
 const LOOKUP_PATIENCE: Duration = Duration::from_secs(3);
+const START_UP: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Roles {
@@ -135,15 +136,17 @@ pub async fn run(roles: Roles, args: ServeArgs) -> anyhow::Result<()> {
 }
 
 async fn serve(node: Node, signals: &mut Signals) {
-    let complain = async {
+    let settle = async {
         if let Err(cause) = node.discovery().first_lookup(LOOKUP_PATIENCE).await {
             tracing::warn!("{cause}\nStill looking.");
         }
+        tokio::time::sleep(START_UP).await;
+        crate::resident::shed_code();
         std::future::pending().await
     };
     tokio::select! {
         () = signals.next() => {}
-        () = complain => {}
+        () = settle => {}
     }
     tracing::info!("stopping once the running tasks have finished; signal again to stop now");
     tokio::select! {
