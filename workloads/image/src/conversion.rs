@@ -106,6 +106,7 @@ impl Conversion {
             (made.channels.has_colour() && !output.channels.has_colour(), Note::ColourLost),
             (format == Format::Pbm, Note::GreysLost),
             (original.icc.is_some() && profile.icc.is_none(), Note::ProfileLost),
+            (original.needs_png() && format != Format::Png, Note::ProfileLost),
         ];
         let notes = losses.into_iter().filter_map(|(is_so, note)| is_so.then_some(note)).collect();
         let summary = Summary { input, output, notes };

@@ -2,7 +2,7 @@
 
 use std::{
     cmp::Reverse,
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     fs,
     io::Write,
     path::{Path, PathBuf},
@@ -70,10 +70,18 @@ impl Folder {
             return Err(Error::Input(input.into(), Fault::refused(reason)));
         }
         let inputs = HashSet::<_>::from_iter(images.iter().filter_map(|it| identity(&it.input)));
+        // A folder inside the input is not read, and what it holds may be originals all the same.
+        let is_nested = output
+            .canonicalize()
+            .is_ok_and(|output| input.canonicalize().is_ok_and(|input| output.starts_with(input)));
         let mut sources = HashMap::new();
         for Paths { input, output } in &images {
             if identity(output).is_some_and(|it| inputs.contains(&it)) {
                 return Err(refuse(output, "it is an input; choose another folder".into()));
+            }
+            if is_nested && output.exists() {
+                let reason = "it lies in the input folder; delete it, or choose another folder";
+                return Err(refuse(output, reason.into()));
             }
             if let Some(other) = sources.insert(output, input) {
                 return Err(refuse(output, format!("both {other:?} and {input:?} would go there")));
@@ -141,13 +149,13 @@ impl Folder {
         };
         let mut placed = grid.try_place(wholes.len(), make, self.options.placement);
         let mut unanswered = vec![true; wholes.len()];
-        let mut errors = Vec::new();
+        let mut errors = BTreeSet::new();
         for result in placed.blocking() {
             let (index, made) = match result {
                 Ok(answer) => answer,
                 Err(Lost::Unread(index, failure)) => (index, Err(failure)),
                 Err(Lost::Grid(error)) => {
-                    errors.push(error);
+                    errors.insert(error.to_string());
                     continue;
                 }
             };
@@ -158,9 +166,11 @@ impl Folder {
             finished(&paths.output, summary.map(|summary| Outcome { summary, report: None }));
         }
         // The grid's errors do not say whose they are.
-        let lost = wholes.iter().zip(unanswered).filter(|(_, is_lost)| *is_lost);
-        for ((Whole { paths, .. }, _), error) in lost.zip(errors) {
-            let fault = Fault::System(error.to_string());
+        let causes = Vec::from_iter(errors).join("; or else ");
+        for (Whole { paths, .. }, _) in
+            wholes.iter().zip(unanswered).filter(|(_, is_lost)| *is_lost)
+        {
+            let fault = Fault::System(causes.clone());
             finished(&paths.output, Err(paths.blame(Failure::Output(fault))));
         }
         placed.report()

@@ -52,9 +52,9 @@ macro_rules! sources {
 /// The source of what hosts run, by which two builds can tell that they have the same tasks.
 #[doc(hidden)]
 pub const SOURCE: &str = sources!(
-    "chain" "conversion" "error" "geometry" "operation" "pipeline" "raster" "tasks" "tile"
+    "buffer" "chain" "conversion" "error" "geometry" "operation" "pipeline" "raster" "tasks" "tile"
     "ops/alpha" "ops/blur" "ops/convolve" "ops/floats" "ops/histogram" "ops/median" "ops/network" "ops/point"
-    "ops/resize" "ops/sums" "ops/unrolled"
+    "ops/mod" "ops/resize" "ops/sums" "ops/unrolled"
     "formats/mod" "formats/bands" "formats/jpeg" "formats/orientation" "formats/png" "formats/pnm"
     "formats/profile" "formats/tiff_input" "formats/tiff_output" "formats/webp"
 );

@@ -19,7 +19,7 @@ use zune_jpeg::{
 
 use super::{
     Encoding, Orientation, Pixels, Profile, Reader, Source, bands::encode_in_order, declared,
-    profile::CENTIMETRES_PER_INCH,
+    orientation::read_exif, profile::CENTIMETRES_PER_INCH,
 };
 use crate::{Channels, Depth, Fault, Shape, raster::Rows, unnamed};
 
@@ -30,6 +30,7 @@ const FULL_COLOUR_QUALITY: u8 = 90;
 /// About how many blocks of pixels are encoded together, between two restart markers.
 const BAND_BLOCKS: usize = 4096;
 
+const FILLER: u8 = 128;
 const START_OF_FRAME: u8 = 0xc0;
 const FIRST_RESTART: u8 = 0xd0;
 const END_OF_IMAGE: [u8; 2] = [0xff, 0xd9];
@@ -48,10 +49,20 @@ pub(super) fn open(mut reader: Reader) -> Result<Source, Fault> {
     let (width, height) = decoder.dimensions().unwrap_or_default();
     let shape = declared(width as u32, height as u32, channels, Depth::Eight)?;
     let orientation = Orientation::from_exif(decoder.exif().map(Vec::as_slice));
+    let dpi = dpi.or_else(|| exif_dpi(decoder.exif()?));
     let profile = Profile { dpi, ..Profile::icc(decoder.icc_profile()) };
     let decode = Box::new(move |pixels: &mut [u8]| {
         // The decoder seeks often, which is quick only in memory.
-        Ok(decoder_of(ZCursor::new(unnamed::content(&file)?), wanted).decode_into(pixels)?)
+        let file = unnamed::content(&file)?;
+        decoder_of(ZCursor::new(&file), wanted).decode_into(pixels)?;
+        // A file that is cut short and has an end marker all the same is filled with grey. Strict
+        // mode tells it from a picture that ends so.
+        if pixels.iter().rev().take(shape.row_bytes()).all(|sample| *sample == FILLER) {
+            let mut strict = decoder_of(ZCursor::new(&file), wanted);
+            strict.set_options(strict.options().set_strict_mode(true));
+            strict.decode_into(pixels).map_err(|_| Fault::Truncated)?;
+        }
+        Ok(())
     });
     Ok(Source { orientation, profile, ..Source::new(Pixels::Coded(Rows::native(shape), decode)) })
 }
@@ -71,6 +82,19 @@ fn dpi(start: &[u8]) -> Option<[f64; 2]> {
     let [_, _, unit, a, b, c, d] = *start.get(6..)?.strip_prefix(b"JFIF\0")?.first_chunk()?;
     let scale = [1.0, CENTIMETRES_PER_INCH].get(usize::from(unit).checked_sub(1)?).copied()?;
     Some([[a, b], [c, d]].map(|density| f64::from(u16::from_be_bytes(density)) * scale))
+}
+
+/// Cameras write no JFIF segment.
+fn exif_dpi(exif: &[u8]) -> Option<[f64; 2]> {
+    let exif = read_exif(exif)?;
+    let value = |tag| exif.get_field(tag, exif::In::PRIMARY).map(|field| &field.value);
+    let unit = value(exif::Tag::ResolutionUnit).and_then(|unit| unit.get_uint(0)).unwrap_or(2);
+    let scale = [1.0, CENTIMETRES_PER_INCH].get(unit.checked_sub(2)? as usize).copied()?;
+    let density = |tag| match value(tag)? {
+        exif::Value::Rational(it) => Some(it.first()?.to_f64() * scale).filter(|it| it.is_normal()),
+        _ => None,
+    };
+    Some([density(exif::Tag::XResolution)?, density(exif::Tag::YResolution)?])
 }
 
 /// Each band is encoded as an image of its own. Nothing carries over a restart marker, so their

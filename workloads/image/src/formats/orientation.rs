@@ -25,15 +25,11 @@ impl Orientation {
         }
     }
 
-    /// Cameras write flawed EXIF, so whatever can be read of it counts.
     pub(super) fn from_exif(exif: Option<&[u8]>) -> Self {
-        let read = |exif: &[u8]| {
-            let exif = exif.strip_prefix(b"Exif\0\0").unwrap_or(exif).to_vec();
-            let fields = exif::Reader::new().continue_on_error(true).read_raw(exif);
-            let fields = fields.or_else(|error| error.distill_partial_result(drop)).ok()?;
-            fields.get_field(exif::Tag::Orientation, exif::In::PRIMARY)?.value.get_uint(0)
+        let read = |exif: exif::Exif| {
+            exif.get_field(exif::Tag::Orientation, exif::In::PRIMARY)?.value.get_uint(0)
         };
-        exif.and_then(read).map(Self::from_tag).unwrap_or_default()
+        exif.and_then(read_exif).and_then(read).map(Self::from_tag).unwrap_or_default()
     }
 
     /// What is said of the stored columns and rows, as it holds for the upright ones.
@@ -80,4 +76,11 @@ impl Orientation {
             (0..band.height()).for_each(|y| (0..band.width()).for_each(|x| copy(x, y)));
         }
     }
+}
+
+/// Cameras write flawed EXIF, so whatever can be read of it counts.
+pub(super) fn read_exif(exif: &[u8]) -> Option<exif::Exif> {
+    let exif = exif.strip_prefix(b"Exif\0\0").unwrap_or(exif).to_vec();
+    let fields = exif::Reader::new().continue_on_error(true).read_raw(exif);
+    fields.or_else(|error| error.distill_partial_result(drop)).ok()
 }

@@ -50,7 +50,12 @@ pub(super) fn open(reader: Reader) -> Result<Source, Fault> {
     let srgb = info.srgb.filter(|_| icc.is_none());
     let density = info.pixel_dims.filter(|it| it.unit == Unit::Meter);
     let dpi = density.map(|it| [it.xppu, it.yppu].map(|it| f64::from(it) * METRES_PER_INCH));
-    let profile = Profile { icc, dpi, srgb, gamma: info.gama_chunk, primaries: info.chrm_chunk };
+    let cicp = info.coding_independent_code_points.map(|it| {
+        let is_full = it.is_video_full_range_image.into();
+        [it.color_primaries, it.transfer_function, it.matrix_coefficients, is_full]
+    });
+    let profile =
+        Profile { icc, dpi, srgb, cicp, gamma: info.gama_chunk, primaries: info.chrm_chunk };
     let decode = Box::new(move |pixels: &mut [u8]| Ok(reader.next_frame(pixels).map(drop)?));
     let pixels = Pixels::Coded(Rows { shape, offset: 0, is_big_endian: true }, decode);
     Ok(Source { orientation, profile, has_more, ..Source::new(pixels) })
@@ -65,6 +70,9 @@ pub(super) fn encode(
 ) -> Result<(), Fault> {
     let shape = encoding.shape;
     let mut writer = Encoder::with_info(output, header(encoding))?.write_header()?;
+    if let Some(codes) = encoding.profile.cicp {
+        writer.write_chunk(png::chunk::cICP, &codes)?;
+    }
     let (row_bytes, height) = (shape.row_bytes(), shape.height as usize);
     let rows = BAND_BYTES.div_ceil(row_bytes);
     let (bands, black) = (height.div_ceil(rows), vec![0; row_bytes]);

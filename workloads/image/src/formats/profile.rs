@@ -21,11 +21,25 @@ pub(crate) struct Profile {
     pub(super) gamma: Option<ScaledFloat>,
     pub(super) primaries: Option<SourceChromaticities>,
     pub(super) srgb: Option<SrgbRenderingIntent>,
+    /// The code points of ITU-T H.273, with which HDR is marked.
+    pub(super) cicp: Option<[u8; 4]>,
 }
 
 impl Profile {
     pub(super) fn icc(icc: Option<Vec<u8>>) -> Self {
         Self { icc, ..Self::default() }
+    }
+
+    /// Whether it says, in a way that only PNG can, that the colours are not sRGB's.
+    pub(crate) fn needs_png(&self) -> bool {
+        const SRGB_CODES: [u8; 2] = [1, 13];
+        let is_near = |value: ScaledFloat, usual: f32| (value.into_value() - usual).abs() < 0.01;
+        let has_other_gamma = self.gamma.is_some_and(|gamma| !is_near(gamma, 1.0 / 2.2));
+        let has_other_primaries =
+            self.primaries.is_some_and(|it| !is_near(it.red.0, 0.64) || !is_near(it.green.0, 0.30));
+        let has_other_codes = self.cicp.is_some_and(|codes| codes[..2] != SRGB_CODES);
+        self.icc.is_none()
+            && (has_other_codes || self.srgb.is_none() && (has_other_gamma || has_other_primaries))
     }
 
     /// As much of it as is valid for such an output.

@@ -34,6 +34,7 @@ const PREMULTIPLIED_ALPHA: u32 = 1;
 const STRAIGHT_ALPHA: u32 = 2;
 const INCHES: u32 = 2;
 const CENTIMETRES: u32 = 3;
+const LOWEST_BIT_FIRST: u32 = 2;
 const REDUCED_IMAGE: u32 = 1;
 
 /// How the decoder leaves the samples.
@@ -44,6 +45,8 @@ struct Storage {
     /// In a pixel.
     samples: usize,
     is_planar: bool,
+    /// Faxes store each byte backwards.
+    has_reversed_bits: bool,
     is_premultiplied: bool,
     /// All the reds, then the greens, then the blues.
     palette: Vec<u16>,
@@ -56,7 +59,8 @@ pub(super) fn open(mut reader: Reader) -> Result<Source, Fault> {
     let mut limits = Limits::unlimited();
     limits.ifd_value_size = file.metadata()?.len() as usize;
     limits.decoding_buffer_size = limits.ifd_value_size.saturating_mul(64).max(1 << 20);
-    let mut decoder = Decoder::new(Patched { reader, patch: None })?.with_limits(limits);
+    let mut decoder =
+        Decoder::new(Patched { reader, patch: None, reverses_bits: false })?.with_limits(limits);
     let storage = Storage::read(&mut decoder)?;
     let start = start_of_plain_strips(&mut decoder, &storage, &file)?;
     let orientation = Orientation::from_tag(value(&mut decoder, Tag::Orientation, 1).unwrap_or(1));
@@ -74,6 +78,7 @@ pub(super) fn open(mut reader: Reader) -> Result<Source, Fault> {
             }
             let decode = move |pixels: &mut [u8]| {
                 decoder.seek_to_image(0)?;
+                decoder.inner().reverses_bits = storage.has_reversed_bits;
                 storage.decode(&mut decoder, pixels)
             };
             Pixels::Coded(Rows::native(shape), Box::new(decode))
@@ -127,6 +132,7 @@ fn start_of_plain_strips(
     let strip = u64::from(decoder.chunk_dimensions().1) * storage.shape.row_bytes() as u64;
     if has_strips
         && storage.is_direct()
+        && !storage.has_reversed_bits
         && storage.colours != WHITE_IS_ZERO
         && value(decoder, Tag::Compression, UNCOMPRESSED)? == UNCOMPRESSED
         && value(decoder, Tag::Predictor, 1)? == 1
@@ -176,6 +182,7 @@ impl Storage {
         Ok(Self {
             shape: declared(width, height, channels, Depth::holding(bits))?,
             is_planar: samples > 1 && value(decoder, Tag::PlanarConfiguration, 1)? != 1,
+            has_reversed_bits: !is_jpeg && value(decoder, Tag::FillOrder, 1)? == LOWEST_BIT_FIRST,
             is_premultiplied: channels.has_alpha() && extra == PREMULTIPLIED_ALPHA,
             colours,
             bits,
@@ -296,14 +303,20 @@ fn palette_patch(file: &File, is_big_endian: bool) -> Result<(u64, u8), Fault> {
     Err(Fault::damaged("it does not say what its samples mean"))
 }
 
-/// A file, of which one byte may be read as another.
+/// A file, of which one byte may be read as another, or all of them backwards.
 struct Patched {
     reader: Reader,
     patch: Option<(u64, u8)>,
+    reverses_bits: bool,
 }
 
 impl Read for Patched {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.reverses_bits {
+            let len = self.reader.read(buffer)?;
+            buffer[..len].iter_mut().for_each(|byte| *byte = byte.reverse_bits());
+            return Ok(len);
+        }
         let Some((place, value)) = self.patch else { return self.reader.read(buffer) };
         let start = self.reader.stream_position()?;
         let len = self.reader.read(buffer)?;

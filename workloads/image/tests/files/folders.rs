@@ -34,6 +34,10 @@ fn every_image_is_made_as_it_would_be_alone_and_a_bad_one_stops_no_other() {
 
     // The second run must not take the first one's outputs for inputs.
     for _ in 0..2 {
+        for name in &names {
+            let _ =
+                std::fs::rename(desk.path(&format!("in/out/{name}")), desk.path("in/out/old.png"));
+        }
         let folder = folder(&desk, "in", "in/out", None).unwrap();
         assert_eq!(folder.others(), [desk.path("in/notes.txt")]);
         let errors = run(&desk, folder);
@@ -42,7 +46,7 @@ fn every_image_is_made_as_it_would_be_alone_and_a_bad_one_stops_no_other() {
             "{errors:?}"
         );
     }
-    assert_eq!(desk.names().iter().filter(|it| it.starts_with("in/out/")).count(), names.len());
+    assert_eq!(desk.names().iter().filter(|it| it.starts_with("in/out/")).count(), names.len() + 1);
     for name in &names {
         let alone = name.replace('/', "-");
         desk.image(&format!("in/{name} {alone} blur=1"));
@@ -68,4 +72,13 @@ fn a_format_renames_the_outputs_unless_two_would_collide() {
         let error = folder(&desk, from, to, format).err().unwrap().to_string();
         assert!(error.contains(reason), "{error}");
     }
+}
+
+#[test]
+fn nothing_inside_the_input_folder_is_replaced() {
+    let desk = Desk::new();
+    desk.noise("in/a.pam", 9, 9, 3, 8);
+    desk.noise("in/sub/a.pam", 5, 5, 3, 8);
+    let refusal = folder(&desk, "in", "in/sub", None).err().unwrap().to_string();
+    assert!(refusal.contains("it lies in the input folder"), "{refusal}");
 }

@@ -181,3 +181,43 @@ fn a_damaged_header_gives_an_image_or_an_error_and_never_a_panic() {
         assert!(refusals > 0, "{extension}");
     }
 }
+
+#[test]
+fn a_jpeg_that_is_cut_short_and_has_an_end_marker_is_called_truncated() {
+    let desk = Desk::new();
+    desk.noise("in.pam", 90, 70, 3, 8);
+    desk.image("in.pam whole.jpg");
+    let whole = desk.read("whole.jpg");
+    desk.write("cut.jpg", [&whole[..whole.len() / 2], &[0xff, 0xd9]].concat());
+    desk.assert_refused("cut.jpg out.png", "truncated");
+    desk.write("grey.pgm", [&b"P5 2 2 255 "[..], &[128; 4]].concat());
+    desk.image("grey.pgm grey.jpg");
+    desk.image("grey.jpg out.png");
+}
+
+#[test]
+fn a_cameras_resolution_is_read_from_exif() {
+    let desk = Desk::new();
+    desk.noise("in.pam", 8, 8, 3, 8);
+    desk.image("in.pam plain.jpg");
+    let entry = |tag: u8| [1, tag, 0, 5, 0, 0, 0, 1, 0, 0, 0, 38];
+    let fields = [&b"Exif\0\0MM\0*\0\0\0\x08\0\x02"[..], &entry(0x1a), &entry(0x1b), &[0; 4]];
+    let exif = [&fields.concat()[..], &300_u32.to_be_bytes(), &1_u32.to_be_bytes()].concat();
+    let (plain, segment) = (desk.read("plain.jpg"), [0xff, 0xe1, 0, exif.len() as u8 + 2]);
+    desk.write("camera.jpg", [&plain[..2], &segment, &exif, &plain[2..]].concat());
+    desk.image("camera.jpg out.png");
+    let reader = png::Decoder::new(std::io::Cursor::new(desk.read("out.png"))).read_info().unwrap();
+    assert_eq!(reader.info().pixel_dims.map(|it| it.xppu), Some(11_811));
+}
+
+#[test]
+fn hdr_marks_stay_in_a_png_and_their_loss_elsewhere_is_told() {
+    let (desk, mut file) = (Desk::new(), Vec::new());
+    let mut writer = png::Encoder::new(&mut file, 1, 1).write_header().unwrap();
+    writer.write_chunk(png::chunk::cICP, &[9, 16, 0, 1]).unwrap();
+    writer.write_image_data(&[7]).unwrap();
+    writer.finish().unwrap();
+    desk.write("hdr.png", file);
+    assert_eq!(desk.image("hdr.png same.png").notes, []);
+    assert_eq!(desk.image("same.png other.tif").notes, [jinni_image::Note::ProfileLost]);
+}

@@ -132,9 +132,15 @@ fn files_that_libvips_writes_are_read_as_it_reads_them() {
         desk.vips(&format!("copy {from} {file}; copy {name} theirs.png"));
         desk.assert_near(name, "theirs.png", most, mean, file);
     }
-    for line in
-        ["-8", "-B", "-p separate -c lzw", "-B -t -w 64 -l 48", "-p separate -t -w 64 -l 48"]
-    {
+    for line in [
+        "-8",
+        "-B",
+        "-f lsb2msb",
+        "-f lsb2msb -c lzw",
+        "-p separate -c lzw",
+        "-B -t -w 64 -l 48",
+        "-p separate -t -w 64 -l 48",
+    ] {
         desk.vips("copy logo.png plain.tif");
         let args = Vec::from_iter(line.split(' ').chain(["plain.tif", "a.tif"]));
         run(desk.folder(), "tiffcp", &args);
