@@ -38,6 +38,9 @@ pub struct VideoArgs {
     /// Replace OUT if it exists
     #[arg(long)]
     force: bool,
+    /// Encode what can be read of a truncated or damaged IN
+    #[arg(long)]
+    salvage: bool,
     /// The most frames from one intra frame to the next [default: 12, or the ffmpeg encoder's]
     #[arg(long, value_name = "N")]
     gop: Option<u32>,
@@ -117,7 +120,7 @@ enum SearchName {
 pub fn run(args: VideoArgs) -> anyhow::Result<()> {
     let started = Instant::now();
     let mut job = Job::new(&args.input, &args.output, args.method()?);
-    job.force = args.force;
+    (job.force, job.salvage) = (args.force, args.salvage);
     let interruption = Interruption::watch()?;
     let opened =
         job.open_with(|scratch| interruption.set(|it| it.scratch = Some(scratch.into())))?;

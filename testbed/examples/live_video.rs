@@ -21,13 +21,14 @@ const RATE: u32 = 30;
 const FRAME_BYTES: usize = b"FRAME\n".len() + 352 * 288 * 3 / 2;
 
 /// Megabits a second on every link, the seconds of video, and further options.
-const CASES: [(u32, u32, &str); 6] = [
-    (100, 20, ""),
-    (100, 10, "--no-group-send"),
-    (10, 2, ""),
-    (10, 2, "--no-group-send"),
-    (10, 10, "--lossy-transit"),
-    (10, 10, "--lossy-transit --no-group-send"),
+const CASES: [(u32, u32, &str); 7] = [
+    (100, 24, ""),
+    (10, 1, ""),
+    (10, 1, "--no-group-send"),
+    (10, 12, "--lossy-transit"),
+    (10, 12, "--lossy-transit --no-group-send"),
+    (10, 12, "--lossy-transit=10 --bitrate 768k"),
+    (10, 12, "--lossy-transit=10 --bitrate 768k --no-group-send"),
 ];
 
 #[derive(Parser)]

@@ -66,7 +66,7 @@ enum Method {
 impl Feed {
     /// The inner error says what keeps the source's own packets from being sent.
     pub fn copied(
-        Media { path, probe }: &Media,
+        Media { path, probe, .. }: &Media,
         name: &str,
         first: &FirstFrame,
     ) -> Result<Result<(Self, u64), &'static str>, JobError> {
@@ -105,7 +105,11 @@ impl Feed {
         let mut command = ffmpeg::ffmpeg();
         command.arg("-i").arg(ffmpeg::url(&media.path));
         let method = Method::Lossless { chunk_frames: plan::chunk_frames(total), feeder: None };
-        Self::start(lossless(command, &media.probe.video), name, &media.probe.video, |_| method)
+        let video = &media.probe.video;
+        Self::start(lossless(command, video), name, video, |process| {
+            process.salvage = media.salvage;
+            method
+        })
     }
 
     /// The frames pass through here, since ffmpeg would take a truncated one for the end.

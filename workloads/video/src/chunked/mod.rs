@@ -29,6 +29,8 @@ use crate::{
 const ATTEMPTS: usize = 3;
 /// Measuring a chunk decodes it and its source again, so only one in this many is measured.
 const MEASURED_ONE_IN: u64 = 8;
+/// What an encoder holds, roughly. Reserving it keeps a host with many cores from running out.
+const GIB_FOR_A_PIXEL: f64 = 256.0 / (1 << 30) as f64;
 /// The most source that is out at once, unless that is less than two chunks.
 const WINDOW_BYTES: usize = 1 << 30;
 
@@ -113,6 +115,7 @@ impl Chunked {
                 let mut recipe = Recipe::new(modern, &name, video, &first)?;
                 let obstacle = match recipe::upright(video) {
                     _ if modern.decode_here => "that was asked for",
+                    _ if media.salvage => "it may be damaged",
                     None => "it is mirrored or slanted",
                     Some(turn) => match Feed::copied(&media, &name, &first)? {
                         Ok((feed, total)) => {
@@ -142,6 +145,8 @@ impl Chunked {
         tracks: &Tracks,
         tell: &mut dyn FnMut(Progress),
     ) -> Result<Summary, JobError> {
+        let pixels = self.feed.stream.width * self.feed.stream.height;
+        let grid = &grid.memory_gib(pixels as f64 * GIB_FOR_A_PIXEL);
         let pixel_format = self.recipe.pixel_format.clone();
         let leaving = |excuse| Progress::Note(format!("leaving out {excuse}"));
         let calling = Roster::call(grid, self.library, pixel_format, |it| tell(leaving(it)));

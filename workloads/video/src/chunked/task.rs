@@ -114,9 +114,8 @@ fn decoding(inputs: &[&Path]) -> Command {
     command.env("SVT_LOG", "1").args(["-copyts", "-filter_threads", "1"]);
     for input in inputs {
         // After an open group's key frame, the H.264 decoder would withhold some sound frames too.
-        command
-            .args(["-flags2", "+showall", "-threads", "1", "-noautorotate", "-i"])
-            .arg(ffmpeg::url(input));
+        command.args(["-flags2", "+showall", "-threads", "1", "-noautorotate"]);
+        command.args(["-seekable", "0", "-i"]).arg(ffmpeg::url(input));
     }
     command
 }

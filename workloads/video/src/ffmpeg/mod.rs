@@ -13,7 +13,7 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-use crate::JobError;
+use crate::{JobError, job::SALVAGE_HINT};
 
 /// ffmpeg says these of an input that is cut short, and then ends with success.
 const SIGNS_OF_DAMAGE: [&str; 3] = ["partial file", "File ended prematurely", "Packet corrupt"];
@@ -49,6 +49,8 @@ pub fn widen(pipe: impl AsFd) {
 
 /// A running ffmpeg or ffprobe. Dropping it kills the process.
 pub struct Process {
+    /// Whether to overlook signs that its input is damaged.
+    pub salvage: bool,
     child: Child,
     log: Option<JoinHandle<Log>>,
     purpose: String,
@@ -73,7 +75,7 @@ impl Process {
             cause,
         })?;
         let stderr = child.stderr.take().expect("`tool` pipes it");
-        Ok(Self { child, log: Some(thread::spawn(|| Log::read(stderr))), purpose })
+        Ok(Self { salvage: false, child, log: Some(thread::spawn(|| Log::read(stderr))), purpose })
     }
 
     /// Runs a command to its end, and returns what it printed.
@@ -98,10 +100,14 @@ impl Process {
     /// Waits for it to succeed. The caller must have closed the pipes, or read them out.
     pub fn finish(&mut self) -> Result<Log, JobError> {
         let status = self.child.wait().map_err(|cause| self.failure(cause.to_string()))?;
-        let log = self.log.take().and_then(|reader| reader.join().ok()).unwrap_or_default();
+        let mut log = self.log.take().and_then(|reader| reader.join().ok()).unwrap_or_default();
+        log.damage.take_if(|_| self.salvage);
         match (status.success(), log.errors.is_empty()) {
             (true, _) => Ok(log),
             (false, true) => Err(self.failure(status.to_string())),
+            (false, false) if log.errors[0].contains("output format for") => {
+                Err(self.failure("ffmpeg knows no container with that extension".into()))
+            }
             (false, false) => Err(self.failure(log.errors.join("; "))),
         }
     }
@@ -137,6 +143,7 @@ impl Log {
             self.damage = Some(text.clone());
         }
         let is_error = LEVELS[2..].contains(&level) || text.to_lowercase().contains("[error]");
+        let is_error = is_error && !text.is_empty();
         if is_error && self.errors.len() < KEPT_LINES && !self.errors.contains(&text) {
             self.errors.push(text.clone());
         }
@@ -149,6 +156,9 @@ impl Log {
     /// Fails if the input that the process read was cut short.
     pub fn check_whole(&self, name: &str) -> Result<(), JobError> {
         let Some(sign) = &self.damage else { return Ok(()) };
-        Err(JobError::Damaged { name: name.into(), detail: format!("ffmpeg says \"{sign}\"") })
+        Err(JobError::Damaged {
+            name: name.into(),
+            detail: format!("ffmpeg says \"{sign}\"; {SALVAGE_HINT}"),
+        })
     }
 }

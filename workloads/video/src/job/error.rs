@@ -2,6 +2,8 @@
 
 use std::{io, path::Path};
 
+pub(crate) const SALVAGE_HINT: &str = "--salvage encodes what can be read";
+
 /// Why a [`Job`](crate::Job) failed. No output file is left, and none has been replaced.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]

@@ -13,7 +13,7 @@ use std::{
 use jinni::Grid;
 
 pub use self::error::JobError;
-pub(crate) use self::error::quoted;
+pub(crate) use self::error::{SALVAGE_HINT, quoted};
 use crate::{
     Codec, Delays, Encoder, Frames, Input, Live, Modern, Settings, Stats,
     chunked::Chunked,
@@ -42,6 +42,8 @@ pub struct Job {
     pub method: Method,
     /// Whether to replace an output that exists.
     pub force: bool,
+    /// Whether to encode what can be read of a truncated or damaged input, and not refuse it.
+    pub salvage: bool,
 }
 
 /// An encoder, and how its work is spread.
@@ -111,7 +113,7 @@ impl Codec {
 impl Job {
     /// A job that replaces no file.
     pub fn new(input: impl Into<PathBuf>, output: impl Into<PathBuf>, method: Method) -> Self {
-        Self { input: input.into(), output: output.into(), method, force: false }
+        Self { input: input.into(), output: output.into(), method, force: false, salvage: false }
     }
 
     /// Does every check that needs no grid. It waits for the first bytes of a pipe.
@@ -126,7 +128,8 @@ impl Job {
         let output = Output::create(&self.output, self.force, &self.input)?;
         scratch(output.scratch());
         let is_live = matches!(self.method, Method::Live(..));
-        let source = Source::open(&self.input, (!is_live).then_some(output.scratch()))?;
+        let source =
+            Source::open(&self.input, (!is_live).then_some(output.scratch()), self.salvage)?;
         let mut notes = Vec::new();
         let tracks = (!is_bare).then(|| Tracks::plan(&source, &output, &mut notes)).transpose()?;
         let (settings, live) = match &self.method {

@@ -36,7 +36,7 @@ impl Tracks {
         let Some(media) = source.media().filter(|_| !BARE.contains(&&*extension)) else {
             return Ok(Self::default());
         };
-        let Media { path, probe } = media;
+        let Media { path, probe, .. } = media;
         let describe =
             |it: &Track| format!("track {} ({} {})", it.index, it.codec_name, it.codec_type);
         let (mut kept, left): (Vec<_>, Vec<_>) =
@@ -61,7 +61,7 @@ impl Tracks {
                 let track = describe(choice.0);
                 attempt(path, &[*choice], &trial).map_err(|cause| JobError::Unsupported {
                     name: output.name.clone(),
-                    detail: format!("cannot hold {track}, as an .mkv could: {cause}"),
+                    detail: format!("cannot hold {track}, as an .mkv could ({cause})"),
                 })?;
                 notes.push(format!("{track} is converted, since .{extension} cannot hold it"));
             }

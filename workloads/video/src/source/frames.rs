@@ -38,7 +38,7 @@ enum Supply {
 impl Frames {
     /// Opens Y4M in a file or a pipe, or any file that ffmpeg reads. `-` is stdin.
     pub fn open(path: &Path) -> Result<Self, JobError> {
-        Self::new(Source::open(path, None)?, true)
+        Self::new(Source::open(path, None, false)?, true)
     }
 
     /// Unless `may_stay`, every frame is an [`Input::Frame`].
@@ -119,7 +119,7 @@ impl Iterator for Frames {
 
 /// Time starts at the first frame. Frames are repeated or dropped where their rate varies.
 fn decode(
-    Media { path, probe }: &Media,
+    Media { path, probe, salvage }: &Media,
     name: &str,
     notes: &mut Vec<String>,
 ) -> Result<(y4m::Reader<Box<dyn Read + Send>>, Process), JobError> {
@@ -135,6 +135,7 @@ fn decode(
     command.args(["-fps_mode", "cfr", "-r", &rate.to_string(), "-pix_fmt", "yuv420p"]);
     command.args(["-f", "yuv4mpegpipe", "pipe:"]);
     let mut decoder = Process::start(&mut command, format!("decoding {name}"))?;
+    decoder.salvage = *salvage;
     let mut pipe = BufReader::with_capacity(1, decoder.stdout());
     if pipe.fill_buf().map_err(JobError::reading(name))?.is_empty() {
         decoder.finish()?.check_whole(name)?;

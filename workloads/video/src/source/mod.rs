@@ -36,14 +36,16 @@ pub enum Kind {
 pub struct Media {
     pub path: PathBuf,
     pub probe: Probe,
+    /// Whether damage is passed over.
+    pub salvage: bool,
 }
 
 impl Source {
     /// `-` is stdin. A pipe that holds no Y4M is first copied into the folder `spool`, since its
     /// tracks are read more than once; with no folder it is refused.
-    pub fn open(path: &Path, spool: Option<&Path>) -> Result<Self, JobError> {
+    pub fn open(path: &Path, spool: Option<&Path>, salvage: bool) -> Result<Self, JobError> {
         let name = if path == "-" { "stdin".into() } else { quoted(path) };
-        let kind = Kind::open(path, &name, spool)?;
+        let kind = Kind::open(path, &name, spool, salvage)?;
         Ok(Self { name, kind })
     }
 
@@ -56,7 +58,12 @@ impl Source {
 }
 
 impl Kind {
-    fn open(path: &Path, name: &str, spool: Option<&Path>) -> Result<Self, JobError> {
+    fn open(
+        path: &Path,
+        name: &str,
+        spool: Option<&Path>,
+        salvage: bool,
+    ) -> Result<Self, JobError> {
         let unreadable = JobError::reading(name);
         let (mut file, stored) = open_file(path).map_err(&unreadable)?;
         ffmpeg::widen(&file);
@@ -69,10 +76,13 @@ impl Kind {
             (true, Some(path), _) => {
                 let length = file.rewind().and(file.metadata()).map_err(&unreadable)?.len();
                 let mut reader = y4m::Reader::new(file, name)?;
+                reader.salvage = salvage;
                 return Ok(Self::Y4mFile { frames: reader.count(length)?, reader, path, length });
             }
             (true, None, _) => {
-                return y4m::Reader::new(Cursor::new(head).chain(file), name).map(Self::Y4mPipe);
+                let mut reader = y4m::Reader::new(Cursor::new(head).chain(file), name)?;
+                reader.salvage = salvage;
+                return Ok(Self::Y4mPipe(reader));
             }
             (false, Some(path), _) => path,
             (false, None, Some(folder)) => {
@@ -91,7 +101,7 @@ impl Kind {
                 return Err(JobError::Unsupported { name: name.into(), detail: detail.into() });
             }
         };
-        Ok(Self::Media(Box::new(Media { probe: Probe::of(&path, name)?, path })))
+        Ok(Self::Media(Box::new(Media { probe: Probe::of(&path, name)?, path, salvage })))
     }
 }
 

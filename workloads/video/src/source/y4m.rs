@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, Read, Seek};
 
-use crate::{Format, JobError, Ratio, ffmpeg::probe::ratio};
+use crate::{Format, JobError, Ratio, ffmpeg::probe::ratio, job::SALVAGE_HINT};
 
 pub const SIGNATURE: &[u8] = b"YUV4MPEG2";
 const BARE_MARKER: &[u8] = b"FRAME\n";
@@ -77,6 +77,8 @@ fn frame_bytes(format: &Format, sampling: &str) -> Option<usize> {
 
 pub struct Reader<R> {
     pub header: Header,
+    /// Whether a frame that is cut short only ends the video.
+    pub salvage: bool,
     input: BufReader<R>,
     name: String,
     /// How many frames have begun.
@@ -92,7 +94,7 @@ impl<R: Read> Reader<R> {
             _ => Err("its header has no end".into()),
         };
         let header = header.map_err(|detail| JobError::Damaged { name: name.into(), detail })?;
-        Ok(Self { header, input, name: name.into(), frames: 0 })
+        Ok(Self { header, salvage: false, input, name: name.into(), frames: 0 })
     }
 
     /// Replaces `frame` with the next, if there is one.
@@ -104,7 +106,7 @@ impl<R: Read> Reader<R> {
         let mut filled = 0;
         while filled < frame.len() {
             match self.input.read(&mut frame[filled..]) {
-                Ok(0) => return Err(self.cut_short(filled as u64)),
+                Ok(0) => return self.cut_short(filled as u64),
                 Ok(count) => filled += count,
                 Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
                 Err(cause) => return Err(JobError::reading(&self.name)(cause)),
@@ -123,8 +125,14 @@ impl<R: Read> Reader<R> {
     where
         R: Send + 'static,
     {
-        let Self { header, input, name, frames } = self;
-        Reader { header, input: BufReader::with_capacity(1, Box::new(input)), name, frames }
+        let Self { header, salvage, input, name, frames } = self;
+        Reader {
+            header,
+            salvage,
+            input: BufReader::with_capacity(1, Box::new(input)),
+            name,
+            frames,
+        }
     }
 
     fn begin_frame(&mut self) -> Result<bool, JobError> {
@@ -133,14 +141,16 @@ impl<R: Read> Reader<R> {
         match &line[..] {
             [] => Ok(false),
             [b'F', b'R', b'A', b'M', b'E', .., b'\n'] => Ok(true),
-            cut if BARE_MARKER.starts_with(cut) => Err(self.cut_short(0)),
+            cut if BARE_MARKER.starts_with(cut) => self.cut_short(0),
             _ => Err(self.damaged(format!("frame {} does not begin with FRAME", self.frames))),
         }
     }
 
-    fn cut_short(&self, bytes: u64) -> JobError {
+    fn cut_short(&self, bytes: u64) -> Result<bool, JobError> {
         let (frame, whole) = (self.frames, self.header.frame_bytes);
-        self.damaged(format!("frame {frame} ends after {bytes} of its {whole} bytes"))
+        let detail =
+            format!("frame {frame} ends after {bytes} of its {whole} bytes; {SALVAGE_HINT}");
+        if self.salvage { Ok(false) } else { Err(self.damaged(detail)) }
     }
 
     fn damaged(&self, detail: String) -> JobError {
@@ -157,7 +167,7 @@ impl<R: Read + Seek> Reader<R> {
         let offset = self.input.stream_position().map_err(JobError::reading(&self.name))?;
         let (left, size) = (length.saturating_sub(offset), self.header.frame_bytes as u64);
         if left < size {
-            return Err(self.cut_short(left));
+            return self.cut_short(left).map(|_| None);
         }
         self.input.seek_relative(size as i64).map_err(JobError::reading(&self.name))?;
         Ok(Some(offset))

@@ -58,6 +58,7 @@ fn a_file_is_replaced_only_by_force_and_only_by_a_whole_one() {
     assert!(undermined.run(&studio.grid, drop).is_err());
     assert_eq!(fs::read(&output).unwrap(), b"old");
 
+    assert_eq!(run(&Job { salvage: true, ..forced.clone() }).unwrap().frames, 1);
     fs::write(&input, &whole).unwrap();
     assert_eq!(run(&forced).unwrap().frames, 3);
     assert!(fs::read(&output).unwrap().starts_with(&[0, 0, 1, 0xb3]));
@@ -125,4 +126,7 @@ fn what_ffmpeg_reads_is_refused_if_cut_short_or_without_video() {
         assert!(message.contains(cause), "{message}");
     }
     assert_eq!(studio.files(), ["cut.mkv", "cut.mp4", "sound.wav"]);
+    let job = Job::new(studio.path("cut.mkv"), studio.path("out.m2v"), mpeg2());
+    let salvaged = Job { salvage: true, ..job }.open().unwrap().run(&studio.grid, drop);
+    assert!((10..40).contains(&salvaged.unwrap().frames));
 }
