@@ -81,7 +81,9 @@ fn main() -> anyhow::Result<()> {
         let took = (period * (count as u32 - 1) + delays[count - 1].max(period)).as_secs_f64();
         let sent = (desk.link(0).bytes(Direction::Out) - before) as f64 / count as f64 / 1e3;
         // A frame is late if it is not out when the next one comes.
-        let late = delays.iter().filter(|delay| **delay > period).count();
+        let late = Vec::from_iter((0..count).filter(|frame| delays[*frame] > period));
+        eprintln!("the first late frames: {:?}", &late[..late.len().min(10)]);
+        let late = late.len();
         delays.sort();
         let [p50, p99] =
             [50, 99].map(|it| delays[(count * it).div_ceil(100) - 1].as_secs_f64() * 1e3);
