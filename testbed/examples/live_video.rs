@@ -87,9 +87,8 @@ fn main() -> anyhow::Result<()> {
         delays.sort();
         let [p50, p99] =
             [50, 99].map(|it| delays[(count * it).div_ceil(100) - 1].as_secs_f64() * 1e3);
-        let (speed, words) =
-            (count as f64 / took, words.split_whitespace().map(|it| format!("`{it}`")));
-        let words = words.collect::<Vec<_>>().join(" ");
+        let speed = count as f64 / took;
+        let words = if words.is_empty() { String::new() } else { format!("`{words}`") };
         println!(
             "| {mbit} Mbit/s | {words} | {speed:.1} | {sent:.0} kB a frame | {p50:.1} ms | {p99:.1} ms | {late} of {count} |"
         );

@@ -1,6 +1,6 @@
 //! What was decided for each macroblock of some bands, from which any host can rebuild them.
 //!
-//! A journal is about as small as the bands' own bits, and a thirtieth of their samples. Unlike
+//! A journal is not much larger than the bands' own bits, and far smaller than their samples. Unlike
 //! those bits it is the same for every codec, and carries the traces that guide later searches.
 
 mod golomb;

@@ -97,8 +97,8 @@ impl Crew {
         self.running.recv(DONE).await
     }
 
-    /// Group send, from each rank to the next. References are too small and too urgent for the
-    /// SDK's own, which is made for values that are worth a trip through the hosts' caches.
+    /// Group send, from each rank to the next. The SDK's broadcast sends a small value once
+    /// for each member, and for a large one it waits until every host's cache has it.
     async fn send_round(&self, work: &Work) -> Result<(), Error> {
         if !self.live.no_group_send {
             return self.running.send(0, CHAIN, work).await;
