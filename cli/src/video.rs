@@ -11,10 +11,12 @@ use std::{
 
 use anyhow::{Context, bail};
 use clap::ValueEnum;
+use futures::future::OptionFuture;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use jinni_video::{
     Codec, Job, JobError, Library, Live, Method, Modern, Progress, Rate, Search, Settings, Summary,
 };
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::{serve::Signals, target::Target};
 
@@ -274,11 +276,19 @@ impl Interruption {
     fn watch() -> anyhow::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
         let mut signals = runtime.block_on(async { Signals::catch() })?;
+        let hangup = || runtime.block_on(async { signal(SignalKind::hangup()) });
+        let mut hangup = heeds_hangup().then(hangup).transpose()?;
         let interruption = Self::default();
         let watched = interruption.clone();
         thread::spawn(move || {
             loop {
-                runtime.block_on(signals.next());
+                runtime.block_on(async {
+                    let hangup = OptionFuture::from(hangup.as_mut().map(Signal::recv));
+                    tokio::select! {
+                        () = signals.next() => {}
+                        Some(_) = hangup => {}
+                    }
+                });
                 watched.set(Steps::take_next);
             }
         });
@@ -288,6 +298,13 @@ impl Interruption {
     fn set(&self, change: impl FnOnce(&mut Steps)) {
         change(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner));
     }
+}
+
+/// Under `nohup` it does not, and catching the signal would undo that.
+fn heeds_hangup() -> bool {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    ignored.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).is_some_and(|it| it & 1 == 0)
 }
 
 impl Steps {

@@ -117,7 +117,7 @@ fn a_signal_leaves_no_file_but_keeps_a_live_recording() {
     let (job, mut input) = piped(desk, "out.m2v");
     input.write_all(&clip).unwrap();
     assert_eq!(files(".jinni-"), 1);
-    job.signal(Signal::INT);
+    job.signal(Signal::TERM);
     assert_eq!((job.wait().status.code(), files(".jinni-"), files("out")), (Some(130), 0, 0));
 
     let (job, mut input) = piped(desk, "out.m2v --live");

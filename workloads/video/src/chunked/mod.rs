@@ -46,6 +46,15 @@ pub enum Library {
 }
 
 impl Library {
+    /// What ffprobe calls its streams.
+    pub(crate) fn codec_name(self) -> &'static str {
+        match self {
+            Self::X264 => "h264",
+            Self::X265 => "hevc",
+            Self::SvtAv1 => "av1",
+        }
+    }
+
     /// Its name in ffmpeg.
     pub fn name(self) -> &'static str {
         match self {
@@ -96,7 +105,7 @@ impl Chunked {
         notes: &mut Vec<String>,
     ) -> Result<Self, JobError> {
         let ready = |recipe, feed, probe: &Probe, total, notes: &mut Vec<String>| {
-            if probe.video.is_interlaced() && modern.arguments.is_empty() {
+            if probe.video.is_interlaced() {
                 notes.push(format!("{name} is interlaced, and is coded as progressive frames"));
             }
             Ok(Self {
@@ -190,7 +199,9 @@ impl Chunked {
             let (encoded, length, retries) = outcome?;
             window_bytes -= length;
             retries.into_iter().for_each(|note| tell(Progress::Note(note)));
-            joiner.add(encoded, |stream| Muxer::start(output, tracks, stream, self.frame_rate))?;
+            joiner.add(encoded, |stream| {
+                Muxer::start(output, tracks, (stream, self.library.codec_name()), self.frame_rate)
+            })?;
             tell(Progress::Frames(joiner.frames));
         }
     }

@@ -70,7 +70,8 @@ impl Task for EncodeChunk {
         let mut command = decoding(&[&source]);
         command.args(["-vf", &self.filters(), "-fps_mode", "passthrough"]);
         command.args(["-enc_time_base", &self.time_base.to_string()]).args(&self.recipe.arguments);
-        let (bytes, _) = Process::run(command.args(["-f", "nut", "pipe:"]), "ffmpeg".into())?;
+        let (bytes, log) = Process::run(command.args(["-f", "nut", "pipe:"]), "ffmpeg".into())?;
+        log.check_whole("the source")?;
 
         let reader = Reader::new(&bytes[..])?;
         let stream = reader.stream.clone();

@@ -16,7 +16,14 @@ use std::{
 use crate::{JobError, job::SALVAGE_HINT};
 
 /// ffmpeg says these of an input that is cut short, and then ends with success.
-const SIGNS_OF_DAMAGE: [&str; 3] = ["partial file", "File ended prematurely", "Packet corrupt"];
+const SIGNS_OF_DAMAGE: [&str; 6] = [
+    "partial file",
+    "File ended prematurely",
+    "Packet corrupt",
+    "error while decoding MB",
+    "ac-tex damaged",
+    "Warning MVs not available",
+];
 const KEPT_LINES: usize = 6;
 /// The most that Linux grants without privileges.
 const PIPE_BYTES: usize = 1 << 20;

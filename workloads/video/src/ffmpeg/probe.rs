@@ -122,7 +122,7 @@ impl Track {
     pub fn frame_rate(&self) -> Ratio {
         match (ratio(&self.r_frame_rate), ratio(&self.avg_frame_rate)) {
             // The first is then a count of fields, or the grain of uneven timestamps.
-            (Some(base), Some(mean)) if base.value() > 1.9 * mean.value() => mean,
+            (Some(base), Some(mean)) if base.value() > 1.9 * mean.value() => nearest_usual(mean),
             (base, mean) => base.or(mean).unwrap_or(Ratio::new(25, 1)),
         }
     }
@@ -193,6 +193,15 @@ pub fn packets(path: &Path, name: &str, video: &Track) -> Result<Option<Vec<Entr
     Ok(Some(entries))
 }
 
+/// A mean of uneven times is seldom a rate that a codec can state.
+fn nearest_usual(mean: Ratio) -> Ratio {
+    let whole = [10, 12, 15, 20, 24, 25, 30, 48, 50, 60, 100, 120].map(|rate| Ratio::new(rate, 1));
+    let usual = whole.into_iter().chain([24, 30, 60].map(|rate| Ratio::new(1000 * rate, 1001)));
+    let distance = |rate: &Ratio| (rate.value() / mean.value() - 1.0).abs();
+    let nearest = usual.min_by(|a, b| distance(a).total_cmp(&distance(b)));
+    nearest.filter(|rate| distance(rate) < 0.15).unwrap_or(mean)
+}
+
 /// The entry of a `side_data_list` whose type begins so.
 pub fn side_data<'a>(list: &'a [Value], kind: &str) -> Option<&'a Value> {
     list.iter().find(|it| it["side_data_type"].as_str().is_some_and(|it| it.starts_with(kind)))
@@ -209,4 +218,21 @@ fn ask<T: DeserializeOwned>(path: &Path, name: &str, question: &[&str]) -> Resul
     command.args(["-of", "json"]).args(question).arg(url(path));
     let (answer, _) = Process::run(&mut command, purpose.clone())?;
     serde_json::from_slice(&answer).map_err(|it| JobError::Ffmpeg { purpose, log: it.to_string() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_jittery_rate_becomes_a_usual_one_and_a_rate_of_fields_is_halved() {
+        let track = |base: &str, mean: &str| Track {
+            r_frame_rate: base.into(),
+            avg_frame_rate: mean.into(),
+            ..Track::default()
+        };
+        let (phone, fields) = (track("120/1", "144/5"), track("50/1", "25/1"));
+        assert_eq!((phone.frame_rate(), phone.has_uneven_rate()), (Ratio::new(30_000, 1001), true));
+        assert_eq!((fields.frame_rate(), fields.has_uneven_rate()), (Ratio::new(25, 1), false));
+    }
 }

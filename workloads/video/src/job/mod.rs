@@ -15,10 +15,11 @@ use jinni::Grid;
 pub use self::error::JobError;
 pub(crate) use self::error::{SALVAGE_HINT, quoted};
 use crate::{
-    Codec, Delays, Encoder, Frames, Input, Live, Modern, Settings, Stats,
+    Codec, Delays, Encoder, Frames, Input, Live, Modern, Rate, Settings, Stats,
     chunked::Chunked,
     output::{Output, Sink, Tracks, extension},
     source::Source,
+    syntax::Headers,
 };
 
 /// What to encode, how, and where to.
@@ -144,6 +145,11 @@ impl Job {
         let mut frames = Frames::new(source, !is_live)?;
         Encoder::new(frames.format, settings)?;
         notes.append(&mut frames.notes);
+        let (codec, (_, miss)) = (settings.codec, Headers::new(frames.format, &settings)?.aspect());
+        if codec != Codec::H261 && miss > 1.03 {
+            let percent = 100.0 * (miss - 1.0);
+            notes.push(format!("{codec} can state the shape of the pixels only to {percent:.0}%"));
+        }
         let work = Work::Macroblocks(Box::new(frames), settings, live);
         Ok(OpenJob { work, tracks, notes, is_stopped: Arc::default(), output })
     }
@@ -153,6 +159,21 @@ impl Job {
         let (named, is_plain) = (Codec::of_path(&self.output), self.output.extension().is_none());
         let refuse = |message| Err(JobError::Options(message));
         let name = quoted(&self.output);
+        let codec = match &self.method {
+            Method::Modern(modern) => modern.library.codec_name(),
+            Method::Groups(settings) | Method::Live(settings, _) => {
+                settings.codec.name_in_ffprobe()
+            }
+        };
+        match (&*extension(&self.output), codec) {
+            ("m3u8" | "mpd" | "ism" | "f4m", _) => {
+                return refuse(format!("{name} would be many files; write one, such as an .mp4"));
+            }
+            ("ts" | "m2ts" | "mts" | "mpg" | "mpeg" | "vob", "av1" | "h261") => {
+                return refuse(format!("{name} cannot hold {codec} video, as an .mkv can"));
+            }
+            _ => {}
+        }
         let settings = match &self.method {
             Method::Modern(modern) if is_plain || named.is_some() => {
                 let library = modern.library.name();
@@ -184,10 +205,12 @@ impl OpenJob {
     }
 
     /// For a live job, a function that ends the input before its next frame. The output is kept.
+    /// There is none if it has other tracks, which would run on past the video.
     pub fn stopper(&self) -> Option<impl FnOnce() + Send + use<>> {
         let is_stopped = self.is_stopped.clone();
-        matches!(self.work, Work::Macroblocks(_, _, Some(_)))
-            .then_some(move || is_stopped.store(true, Ordering::Relaxed))
+        (matches!(self.work, Work::Macroblocks(_, _, Some(_)))
+            && self.tracks.as_ref().is_none_or(Tracks::is_empty))
+        .then_some(move || is_stopped.store(true, Ordering::Relaxed))
     }
 
     /// Encodes, and gives the output its name. This blocks, and must not be called from async code.
@@ -217,6 +240,14 @@ impl OpenJob {
                 };
                 sink.finish()?;
                 let (frames, bitrate) = (stats.frames, stats.bitrate(format.frame_rate.value()));
+                if let Rate::Bitrate(wanted) = settings.rate
+                    && (bitrate / wanted as f64 - 1.0).abs() > 0.05
+                {
+                    let (made, wanted) = (bitrate / 1e3, wanted as f64 / 1e3);
+                    tell(Progress::Note(format!(
+                        "the bit rate is {made:.1} kbit/s, and not the {wanted} asked for"
+                    )));
+                }
                 Summary { frames, bitrate, psnr: stats.psnr(), measured_frames: frames, delays }
             }
         };

@@ -3,6 +3,7 @@
 use std::{
     io,
     os::unix::process::CommandExt,
+    path::PathBuf,
     process::{ChildStdin, Stdio},
 };
 
@@ -12,6 +13,7 @@ use crate::{
     ffmpeg::{
         self, Process,
         nut::{Packet, Stream, Writer},
+        probe::Probe,
     },
 };
 
@@ -19,6 +21,9 @@ use crate::{
 const LEAST_TICKS_IN_A_SECOND: f64 = 48_000.0;
 
 pub struct Muxer {
+    path: PathBuf,
+    /// What ffprobe should call the video.
+    codec: &'static str,
     /// How many of the muxer's ticks make one of the packets'.
     ticks: u32,
     writer: Writer<ChildStdin>,
@@ -29,7 +34,7 @@ impl Muxer {
     pub fn start(
         output: &Output,
         tracks: &Tracks,
-        stream: &Stream,
+        (stream, codec): (&Stream, &'static str),
         frame_rate: Ratio,
     ) -> Result<Self, JobError> {
         let path = output.path.as_deref().expect("a job refuses a container on stdout");
@@ -44,7 +49,13 @@ impl Muxer {
         let ticks = (fineness * stream.time_base.value()).ceil() as u32;
         let stream = Stream { time_base: Ratio::new(num, den * ticks), ..stream.clone() };
         let writer = Writer::new(process.stdin(), &stream, frame_rate);
-        Ok(Self { ticks, writer: writer.map_err(|cause| explain(&mut process, &cause))?, process })
+        Ok(Self {
+            path: path.into(),
+            codec,
+            ticks,
+            writer: writer.map_err(|cause| explain(&mut process, &cause))?,
+            process,
+        })
     }
 
     /// The first picture to be shown has the time 0.
@@ -54,13 +65,19 @@ impl Muxer {
     }
 
     pub fn finish(self) -> Result<(), JobError> {
-        let Self { writer, mut process, .. } = self;
+        let Self { writer, mut process, path, codec, .. } = self;
         drop(writer);
         // ffmpeg 5 ends with success though the disk had no room for a container's last part.
         let errors = process.finish()?.errors;
         let signs = ["Error writing trailer", "Error closing file"];
         match errors.into_iter().find(|line| signs.iter().any(|sign| line.contains(sign))) {
             Some(line) => Err(process.failure(line)),
+            // Some containers take any codec, as data that no player will show.
+            None if path.is_file()
+                && !Probe::of(&path, "").is_ok_and(|it| it.video.codec_name == codec) =>
+            {
+                Err(process.failure(format!("that container cannot hold {codec} video")))
+            }
             None => Ok(()),
         }
     }

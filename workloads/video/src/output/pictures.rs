@@ -21,6 +21,16 @@ pub enum Sink {
     Contained { muxer: Muxer, splitter: Splitter },
 }
 
+impl Codec {
+    pub(crate) fn name_in_ffprobe(self) -> &'static str {
+        match self {
+            Self::H261 => "h261",
+            Self::Mpeg1 => "mpeg1video",
+            Self::Mpeg2 => "mpeg2video",
+        }
+    }
+}
+
 impl Sink {
     /// With `tracks`, the output is a container.
     pub fn open(
@@ -45,7 +55,8 @@ impl Sink {
             height: format.height.into(),
             pixel_aspect: format.pixel_aspect,
         };
-        let muxer = Muxer::start(output, tracks, &stream, format.frame_rate)?;
+        let muxer =
+            Muxer::start(output, tracks, (&stream, codec.name_in_ffprobe()), format.frame_rate)?;
         Ok(Self::Contained { muxer, splitter: Splitter { codec, pictures: 0, group_start: 0 } })
     }
 

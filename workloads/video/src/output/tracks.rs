@@ -26,6 +26,10 @@ pub struct Tracks {
 }
 
 impl Tracks {
+    pub fn is_empty(&self) -> bool {
+        self.arguments.is_empty()
+    }
+
     /// Finds out now what the container can hold, and not after the encoding.
     pub fn plan(
         source: &Source,

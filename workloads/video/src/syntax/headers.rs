@@ -167,7 +167,7 @@ impl Headers {
         // All ones is MPEG-1's mark of a variable rate. MPEG-2 states an upper bound.
         let bit_rate = if self.codec == Codec::Mpeg1 { 0x3ffff } else { bit_rate.max(wanted) };
         start_code(out, 0xb3);
-        out.fields(&[(width & 0xfff, 12), (height & 0xfff, 12), (self.aspect_code(), 4)]);
+        out.fields(&[(width & 0xfff, 12), (height & 0xfff, 12), (self.aspect().0, 4)]);
         // The zeros: parameters are not constrained, and both matrices are the defaults.
         out.fields(&[(self.rate[0], 4), (bit_rate & 0x3ffff, 18), MARKER, (buffer, 10), (0, 3)]);
         if self.codec == Codec::Mpeg1 {
@@ -208,8 +208,8 @@ impl Headers {
         out.fields(&[(0b10, 2)]);
     }
 
-    /// The nearest shape that the codec can state.
-    fn aspect_code(&self) -> u32 {
+    /// The nearest shape that the codec can state: its code, and the factor by which it is off.
+    pub(crate) fn aspect(&self) -> (u32, f64) {
         let Format { width, height, pixel_aspect: shape, .. } = self.format;
         let wanted = if shape.num == 0 || shape.den == 0 { 1.0 } else { 1.0 / shape.value() };
         // MPEG-2 states the shape of the whole picture, unless its pixels are square.
@@ -217,7 +217,7 @@ impl Headers {
         let by_picture = [1.0, storage * 3.0 / 4.0, storage * 9.0 / 16.0, storage / 2.21];
         let shapes = if self.codec == Codec::Mpeg1 { &PIXEL_SHAPES[..] } else { &by_picture };
         let misses = shapes.iter().map(|shape| (shape / wanted).max(wanted / shape));
-        (1..).zip(misses).min_by(|a, b| a.1.total_cmp(&b.1)).map_or(1, |(code, _)| code)
+        (1..).zip(misses).min_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or((1, 1.0))
     }
 }
 

@@ -27,6 +27,8 @@ fn bad_input_is_named_and_leaves_no_file() {
         (&[], "out.m2v", mpeg2(), "is empty"),
         (&whole, "out.h261", h261(), "cannot hold 64x48"),
         (&whole, "out.m1v", mpeg2(), "is a name for MPEG-1"),
+        (&whole, "out.m3u8", mpeg2(), "many files"),
+        (&whole, "out.ts", h261(), "cannot hold h261"),
         (&whole, "absent/out.m2v", mpeg2(), "cannot write"),
     ] {
         fs::write(studio.path("in.y4m"), input).unwrap();
@@ -63,6 +65,26 @@ fn a_file_is_replaced_only_by_force_and_only_by_a_whole_one() {
     assert_eq!(run(&forced).unwrap().frames, 3);
     assert!(fs::read(&output).unwrap().starts_with(&[0, 0, 1, 0xb3]));
     assert_eq!(studio.files(), ["in.y4m", "out.m2v"]);
+}
+
+#[test]
+fn a_missed_bit_rate_and_a_changed_shape_are_told() {
+    let studio = Studio::new();
+    fs::write(studio.path("in.y4m"), y4m("A9:1", &clips::scene(&format(64, 48), 3, 1))).unwrap();
+    let starved = Settings { rate: Rate::Bitrate(1000), ..Settings::new(Codec::Mpeg2) };
+    let (_, notes) = studio.run("in.y4m", "out.m2v", Method::Groups(starved)).unwrap();
+    assert!(
+        notes[0].contains("shape of the pixels") && notes[1].contains("not the 1 asked"),
+        "{notes:?}"
+    );
+    assert_eq!(
+        studio
+            .run("in.y4m", "out.m1v", Method::Groups(Settings::new(Codec::Mpeg1)))
+            .unwrap()
+            .1
+            .len(),
+        1
+    );
 }
 
 #[test]
@@ -111,21 +133,25 @@ fn a_container_has_the_same_pictures_and_every_track_in_step() {
 fn what_ffmpeg_reads_is_refused_if_cut_short_or_without_video() {
     let studio = Studio::new();
     studio.make("sound.wav", "SOUND");
-    for (name, options) in [("cut.mkv", ""), ("cut.mp4", "-movflags faststart")] {
+    for (name, options) in
+        [("cut.mkv", ""), ("cut.mp4", "-movflags faststart"), ("cut.ts", "-qp 1")]
+    {
         studio.make(name, &format!("PICTURES:40 -c:v libx264 -preset ultrafast {options}"));
         let whole = fs::read(studio.path(name)).unwrap();
         fs::write(studio.path(name), &whole[..whole.len() * 2 / 3]).unwrap();
     }
     let x264 = Method::Modern(crate::Modern::new(crate::Library::X264));
     for (input, method, cause) in [
-        ("cut.mkv", x264, "truncated"),
+        ("cut.mkv", x264.clone(), "truncated"),
+        ("cut.ts", x264, "truncated"),
+        ("cut.ts", mpeg2(), "truncated"),
         ("cut.mp4", mpeg2(), "truncated"),
         ("sound.wav", mpeg2(), "has no video"),
     ] {
         let message = studio.run(input, "out.mkv", method).unwrap_err().to_string();
         assert!(message.contains(cause), "{message}");
     }
-    assert_eq!(studio.files(), ["cut.mkv", "cut.mp4", "sound.wav"]);
+    assert_eq!(studio.files(), ["cut.mkv", "cut.mp4", "cut.ts", "sound.wav"]);
     let job = Job::new(studio.path("cut.mkv"), studio.path("out.m2v"), mpeg2());
     let salvaged = Job { salvage: true, ..job }.open().unwrap().run(&studio.grid, drop);
     assert!((10..40).contains(&salvaged.unwrap().frames));
