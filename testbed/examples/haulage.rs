@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use jinni_testbed::{Addressing, Direction, Lan, Machine, Process, executable, wait_until};
+use jinni_testbed::{Addressing, Direction, Lan, Machine, Process, wait_until};
 use serde_json::Value;
 
 const MBIT: u32 = 200;
@@ -225,7 +225,10 @@ fn huge() {
     let bench = Bench::new(2, None);
     bench.write(HUGE_SIZE);
     let sending = bench.peak_heap(&bench.desk.jinni(&["send", "data"]));
-    let reader = bench.desk.start(executable("examples/porter"), &["file:data", "read:h0,h1"]);
+    let reader = bench.desk.start(
+        std::env::current_exe().unwrap().with_file_name("porter"),
+        &["file:data", "read:h0,h1"],
+    );
     let peak = sending.max(bench.peak_heap(&reader));
     assert!(reader.stdout().ends_with("h0,h1\n"), "{}", reader.stdout());
     let measure = "5 GB to two hosts, unshaped, and read by a task on each: the largest heap";
