@@ -36,7 +36,7 @@ const MOST_BYTES_OUT: usize = 2 << 30;
 /// let grid = jinni::Grid::connect_blocking()?;
 /// let mut stream = Vec::new();
 /// for chunk in encode(&grid, format, Settings::new(Codec::Mpeg2), greys)? {
-///     stream.extend(chunk?.bytes);
+///     stream.extend_from_slice(&chunk?.bytes);
 /// }
 /// # Ok(()) }
 /// ```
