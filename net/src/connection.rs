@@ -21,6 +21,8 @@ use crate::{Peer, Transport, gate, identity::SERVER_NAME};
 pub(crate) const STREAM_WINDOW_BYTES: u32 = 8 << 20;
 pub(crate) const CONNECTION_WINDOW_BYTES: u32 = 64 << 20;
 pub(crate) const FRAME_BYTES: u32 = 1 << 20;
+/// What a call, and then its socket, queue ahead of the wire. It cannot be called back.
+pub(crate) const UNSENT_BYTES: usize = 256 << 10;
 
 /// Names the host that a [relayed](Connection::bound_for) call is for.
 pub const HOST_HEADER: &str = "jinni-host";
@@ -53,6 +55,7 @@ impl Connection {
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
             .max_frame_size(FRAME_BYTES)
+            .max_send_buf_size(UNSENT_BYTES)
             .keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT)
             .handshake(TokioIo::new(stream))

@@ -14,7 +14,7 @@ use tokio::{
 };
 use tokio_util::either::Either;
 
-use crate::{Dialer, Identity, Interfaces, switchboard::Switchboard};
+use crate::{Dialer, Identity, Interfaces, connection::UNSENT_BYTES, switchboard::Switchboard};
 
 /// The port that a node serves on unless told otherwise.
 pub const DEFAULT_PORT: u16 = 4160;
@@ -128,10 +128,9 @@ impl Listener {
 /// Small messages go out at once, and are sent again soon after a short break in the link. Little
 /// waits in the kernel, where a transfer that is called off could no longer be stopped.
 pub(crate) fn tune(stream: &TcpStream) -> io::Result<()> {
-    const UNSENT_BYTES: u32 = 256 << 10;
     let socket = socket2::SockRef::from(stream);
     socket.set_tcp_nodelay(true)?;
-    socket.set_tcp_notsent_lowat(UNSENT_BYTES)?;
+    socket.set_tcp_notsent_lowat(UNSENT_BYTES as u32)?;
     socket.set_tcp_thin_linear_timeouts(true)
 }
 

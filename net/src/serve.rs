@@ -17,7 +17,7 @@ use tower::ServiceExt;
 
 use crate::{
     Doors, Identity, Listener, Peer,
-    connection::{CONNECTION_WINDOW_BYTES, FRAME_BYTES, STREAM_WINDOW_BYTES},
+    connection::{CONNECTION_WINDOW_BYTES, FRAME_BYTES, STREAM_WINDOW_BYTES, UNSENT_BYTES},
     door::KNOCK,
     gate,
     listen::Accepted,
@@ -201,6 +201,7 @@ pub(crate) fn http2_server() -> http2::Builder<TokioExecutor> {
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         .max_frame_size(FRAME_BYTES)
+        .max_send_buf_size(UNSENT_BYTES)
         .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
         .keep_alive_interval(PING_INTERVAL)
         .keep_alive_timeout(SILENCE_TIMEOUT);

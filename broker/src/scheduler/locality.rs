@@ -25,15 +25,25 @@ const FAR_WINDOW: usize = 32;
 const LEAST_WAIT: Duration = Duration::from_millis(100);
 const WAIT_PER_TRANSFER: u32 = 2;
 
+/// How far a host goes for a task.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reach {
+    /// It has all the task's blobs.
+    Near,
+    /// No other host has more of them.
+    Best,
+    /// It has idled for long enough.
+    Far,
+}
+
 impl Scheduler {
-    /// Takes up to `count` tasks from a lane's queue that suit one host. With `is_near`, only tasks
-    /// that need no blob moved.
+    /// Takes up to `count` tasks from a lane's queue that suit one host.
     pub(super) fn pick(
         &mut self,
         key: LaneKey,
         id: ServiceId,
         count: usize,
-        is_near: bool,
+        reach: Reach,
         now: Instant,
     ) -> Vec<Queued> {
         let Some(lane) = self.lanes.get_mut(&key) else { return Vec::new() };
@@ -41,7 +51,9 @@ impl Scheduler {
             return Vec::new();
         };
         let (host, user, Lane { queue, eligible, policy, .. }) = (&self.hosts[&id], *user, lane);
-        let waited = idle_since.get(&id).map_or(Duration::ZERO, |since| now - *since);
+        let since = idle_since.get(&id).filter(|_| reach == Reach::Far);
+        let (waited, is_near) =
+            (since.map_or(Duration::ZERO, |since| now - *since), reach == Reach::Near);
         let suits = |queued: &Queued| {
             let willing = || eligible.iter().filter(|it| !queued.refusers.contains(it));
             if queued.refusers.contains(&id) && willing().next().is_some() {
@@ -65,13 +77,17 @@ impl Scheduler {
                 false => passed += 1,
             }
         }
-        // Having waited once, a host goes on taking far tasks until a near one turns up.
-        if is_near && !picked.is_empty() {
+        // Having waited once, a host goes on taking far tasks until a nearer one turns up.
+        if reach != Reach::Far && !picked.is_empty() {
             idle_since.remove(&id);
-        } else if !is_near && passed > 0 && host.vacancies(policy) > picked.len() {
+        } else if reach == Reach::Far && passed > 0 && host.vacancies(policy) > picked.len() {
             idle_since.entry(id).or_insert(now);
         }
-
+        // Only a host that has had nothing of this lane carries its wait on to the next.
+        if queue.is_empty() {
+            idle_since
+                .retain(|id, _| self.hosts.get(id).is_some_and(|it| it.holding(key).is_none()));
+        }
         picked
     }
 

@@ -12,6 +12,7 @@ use super::{
     holding::Holding,
     host::Host,
     lane::{Lane, Queued},
+    locality::Reach,
 };
 
 /// A resource on a host.
@@ -66,13 +67,13 @@ impl Scheduler {
     /// As the plan would, but each host gets only tasks that suit it. One that finds none stands
     /// aside, and the rest are planned again.
     fn place_by_data(&mut self, key: LaneKey, claims: &[Claim], now: Instant) {
-        for is_near in [true, false] {
+        for reach in [Reach::Near, Reach::Best, Reach::Far] {
             let mut passed_over = Vec::new();
             loop {
                 let shares = self.plan(key, claims, &passed_over);
                 let known = passed_over.len();
                 for (host, count) in shares {
-                    let tasks = self.pick(key, host, count, is_near, now);
+                    let tasks = self.pick(key, host, count, reach, now);
                     passed_over.extend((tasks.len() < count).then_some(host));
                     self.send(key, host, tasks, now);
                 }

@@ -18,6 +18,8 @@ use crate::tree::Layout;
 pub const SMALL_BYTES: u64 = 32 << 10;
 /// A link is judged over at least this long.
 const WINDOW: Duration = Duration::from_millis(150);
+/// About what is on its way to a host when its source is changed.
+const STALE_BYTES: f64 = 600_000.0;
 /// How much slower a link must be seen to be, or only said to be, for that to count.
 const SEEN_SLOWER: f64 = 1.5;
 const SAID_SLOWER: f64 = 3.0;
@@ -38,6 +40,8 @@ pub(crate) struct Plan {
     parties: Vec<Party>,
     /// The fastest that any link has been seen to go.
     best_rate: f64,
+    /// After a change, links still carry what former sources had sent, and none is judged.
+    unsettled_until: Option<Instant>,
 }
 
 struct Party {
@@ -47,6 +51,9 @@ struct Party {
     is_whole: bool,
     /// In bytes a second. It is infinite until something is known.
     speed: f64,
+    /// When it was first heard of and what it had, and its mean rate since.
+    first: Option<(Instant, u64)>,
+    intake: Option<f64>,
     source: Option<Source>,
     barred: Vec<Source>,
     /// The start of the window: when, what it had, and what its source had.
@@ -61,14 +68,20 @@ struct Party {
 impl Plan {
     pub fn new(blob: BlobId) -> Self {
         let piece_bytes = Layout::of(blob).piece_bytes;
-        Self { size: blob.size, piece_bytes, parties: Vec::new(), best_rate: 0.0 }
+        Self {
+            size: blob.size,
+            piece_bytes,
+            parties: Vec::new(),
+            best_rate: 0.0,
+            unsettled_until: None,
+        }
     }
 
     /// Notes a party that has the whole blob.
     pub fn on_whole(&mut self, name: Source, host: &HostRef) {
-        let known = self.remove(name).map(|party| party.speed);
-        let mut party = Party { bytes: self.size, is_whole: true, ..Party::new(name, host) };
-        party.speed = known.unwrap_or(party.speed);
+        let known = self.remove(name).unwrap_or_else(|| Party::new(name, host));
+        let (bytes, Party { speed, intake, .. }) = (self.size, known);
+        let mut party = Party { bytes, is_whole: true, speed, intake, ..Party::new(name, host) };
         if party.speed.is_infinite() && self.best_rate > 0.0 && name != Source::Sender {
             party.speed = self.best_rate;
         }
@@ -105,7 +118,16 @@ impl Plan {
     /// Called now and then, even with nothing new. Returns whether any source may have changed.
     pub fn on_progress(&mut self, name: Source, bytes: u64, now: Instant) -> bool {
         let Some(index) = self.find(name) else { return false };
-        self.parties[index].bytes = bytes;
+        let party = &mut self.parties[index];
+        let (first_heard, first_bytes) = *party.first.get_or_insert((now, bytes));
+        party.bytes = bytes;
+        party.intake = Some(now - first_heard)
+            .filter(|time| *time >= WINDOW)
+            .map(|time| bytes.saturating_sub(first_bytes) as f64 / time.as_secs_f64());
+        if self.unsettled_until.is_some_and(|until| now < until) {
+            party.mark = None;
+            return false;
+        }
         let Some(feeder) = self.parties[index].source.and_then(|it| self.find(it)) else {
             return false;
         };
@@ -119,7 +141,10 @@ impl Plan {
         let least = gained.saturating_sub(self.piece_bytes) as f64 / seconds;
         let most = (gained + self.piece_bytes) as f64 / seconds;
         self.best_rate = self.best_rate.max(least);
-        let ceiling = if self.parties[feeder].is_whole { f64::INFINITY } else { self.best_rate };
+        // A host that keeps pace with what its source gets holds up nobody.
+        let Party { is_whole, intake, .. } = self.parties[feeder];
+        let supply = fresh.2.saturating_sub(was_available) as f64 / seconds;
+        let ceiling = if is_whole { intake.unwrap_or(f64::INFINITY) } else { supply };
         let expected = self.parties[index].speed.min(self.parties[feeder].speed).min(ceiling);
         let is_behind = bytes < was_available;
         let is_slow = is_behind && most * SEEN_SLOWER < expected;
@@ -128,7 +153,10 @@ impl Plan {
         }
         if is_slow {
             self.blame(index, feeder, most);
-            self.assign();
+            if self.assign() {
+                let draining = STALE_BYTES / self.best_rate.max(2.0 * STALE_BYTES);
+                self.unsettled_until = Some(now + Duration::from_secs_f64(draining));
+            }
         } else {
             for end in [index, feeder] {
                 self.parties[end].speed = self.parties[end].speed.max(least);
@@ -181,8 +209,9 @@ impl Plan {
         }
     }
 
-    fn assign(&mut self) {
-        let mut taken = vec![false; self.parties.len()];
+    /// Returns whether any source has changed.
+    fn assign(&mut self) -> bool {
+        let (mut taken, mut has_changed) = (vec![false; self.parties.len()], false);
         for index in 0..self.parties.len() {
             if self.parties[index].is_whole {
                 continue;
@@ -191,9 +220,10 @@ impl Plan {
             let source = feeder.map(|feeder| self.parties[feeder].name);
             let party = &mut self.parties[index];
             if std::mem::replace(&mut party.source, source) != source {
-                party.mark = None;
+                (party.mark, has_changed) = (None, true);
             }
         }
+        has_changed
     }
 
     /// Only parties that are whole, or earlier in the line, are sources. So there is no cycle.
@@ -236,21 +266,20 @@ impl Plan {
 impl Party {
     fn new(name: Source, host: &HostRef) -> Self {
         let said = Some(host.bandwidth_mbit * BYTES_PER_MBIT).filter(|speed| *speed > 0.0);
-        let (bytes, is_whole, source, barred, mark, accused, was_pardoned, has_failed) =
-            Default::default();
-        let speed = said.unwrap_or(f64::INFINITY);
         Self {
             name,
             host: host.clone(),
-            bytes,
-            is_whole,
-            speed,
-            source,
-            barred,
-            mark,
-            accused,
-            was_pardoned,
-            has_failed,
+            bytes: 0,
+            is_whole: false,
+            speed: said.unwrap_or(f64::INFINITY),
+            first: None,
+            intake: None,
+            source: None,
+            barred: Vec::new(),
+            mark: None,
+            accused: Vec::new(),
+            was_pardoned: false,
+            has_failed: false,
         }
     }
 }

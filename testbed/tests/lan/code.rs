@@ -82,9 +82,12 @@ fn the_introductory_sample_runs_unchanged() {
 #[ignore = "second tier: needs network namespaces"]
 fn a_program_crosses_each_hosts_link_once_even_if_the_host_restarts() {
     const MEGABYTE: u64 = 1_000_000;
-    let office = Office::new();
+    // Hosts that are told their bandwidth send no probes, which would spoil the counts.
+    const UP: [&str; 5] = ["up", "--slots", "1", "--attr", "bandwidth_mbit=200"];
+    let office =
+        Office::serving(&[&UP[..], &["--new"]].concat(), jinni_testbed::Addressing::V4, |_| {});
     let b = office.member("b");
-    let server = up(&b);
+    let server = b.serve(&UP);
     let bytes_received_for_a_job = || {
         let counts = || [&office.a, &b].map(|host| host.link(0).bytes(Direction::In));
         let before = counts();
@@ -98,7 +101,7 @@ fn a_program_crosses_each_hosts_link_once_even_if_the_host_restarts() {
     assert!(first.iter().all(|bytes| (MEGABYTE..size).contains(bytes)), "{first:?} of {size}");
     let second = bytes_received_for_a_job();
     stop(&server);
-    up(&b);
+    b.serve(&UP);
     let third = bytes_received_for_a_job();
     let later = [second, third].concat();
     assert!(later.iter().all(|bytes| *bytes < MEGABYTE / 2), "{first:?}, then {later:?}");

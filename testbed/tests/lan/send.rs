@@ -82,11 +82,10 @@ fn when_a_relay_dies_or_falls_silent_the_rest_go_on_from_where_they_were() {
     let received: Vec<_> = yard.hosts.iter().map(|it| meter(it, Direction::In)).collect();
     let relayed: Vec<_> = yard.hosts.iter().map(|it| meter(it, Direction::Out)).collect();
     let sender = send(&yard, &["data"]);
-    let relays = wait_for("two hosts to relay", || {
-        let relays: Vec<_> =
-            (0..5).filter(|host| relayed[*host]() > SIZE * 3 / 4).take(2).collect();
-        (relays.len() == 2).then_some(relays)
-    });
+    wait_until("most of the file to arrive", || received.iter().all(|it| it() > SIZE * 2 / 3));
+    let mut relays = Vec::from_iter(0..5);
+    relays.sort_by_cached_key(|host| std::cmp::Reverse(relayed[*host]()));
+    relays.truncate(2);
     yard.servers[relays[0]].signal(Signal::KILL);
     yard.servers[relays[1]].signal(Signal::STOP);
 
@@ -94,7 +93,7 @@ fn when_a_relay_dies_or_falls_silent_the_rest_go_on_from_where_they_were() {
     for host in (0..5).filter(|host| !relays.contains(host)) {
         let is_whole = |file: &std::path::PathBuf| file.extension().is_none();
         wait_until("the file to arrive", || yard.cached(host, &hash).iter().any(is_whole));
-        assert!(received[host]() < SIZE * 7 / 4, "h{host} started again: {}", received[host]());
+        assert!(received[host]() < SIZE * 5 / 3, "h{host} started again: {}", received[host]());
     }
     yard.servers[relays[1]].signal(Signal::CONT);
     assert_mentions(&sender.fail().stderr, &[&format!("cannot send to h{}", relays[0])]);

@@ -81,7 +81,7 @@ fn the_training_data_crosses_the_network_once_in_twenty_epochs() {
     const ROWS: usize = 48_000;
     let office = Office::without_hosts();
     let hosts = ["b", "c"].map(|name| office.member(name));
-    hosts.iter().for_each(|host| drop(compute(host)));
+    hosts.iter().for_each(|host| drop(crate::yard::Yard::serve(host, &[])));
     office.desk.wait_for_hosts(&["b", "c"]);
     write_examples(&office.desk, ROWS);
 

@@ -107,3 +107,26 @@ fn short_rounds_add_up_to_a_reason_to_move_data() {
     submit(&mut rig, 0..2);
     assert_eq!(rig.holds(fast), [1]);
 }
+
+#[test]
+fn rounds_that_each_bring_new_parameters_move_no_block() {
+    let (mut rig, fast, slow) = two_hosts();
+    for (host, number) in [(slow, 0), (slow, 1), (slow, 2), (fast, 3)] {
+        rig.gains(host, block(number));
+    }
+    for round in 0..4 {
+        let handle = |number| Handle { blob: Some(block(number).to_wire()), holder: None };
+        let task = |id| {
+            let handles = Handles { handles: vec![handle(id), handle(100 + round)] };
+            Task { id, handles: Some(handles.into()), ..Task::default() }
+        };
+        let tasks = Tasks { lane: 1, tasks: (0..4).map(task).collect() };
+        rig.client_says(to_broker::Frame::Tasks(tasks)).unwrap();
+        assert_eq!(rig.holds(fast), [3], "in round {round}");
+        for host in [fast, slow, slow, slow] {
+            rig.answer(host, 30 * MILLISECOND, None);
+            rig.wait(30 * MILLISECOND);
+        }
+        rig.wait(SECOND);
+    }
+}
