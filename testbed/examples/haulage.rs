@@ -64,7 +64,7 @@ impl Bench {
     /// Fills the desk's file `data` with bytes that no host has seen.
     fn write(&self, size: u64) {
         let mut file = File::create(self.desk.folder().join("data")).unwrap();
-        let mut part = vec![0; 1_000_000];
+        let mut part = vec![0; 500_000];
         for _ in 0..size / part.len() as u64 {
             fastrand::fill(&mut part);
             file.write_all(&part).unwrap();
@@ -208,6 +208,22 @@ fn slow(bench: &Bench, one_copy: f64) {
     row(measure, format!("{worst:.3}x one copy"), "1.3x", Some(worst <= 1.3));
 }
 
+/// An eighth of the bytes at an eighth of the speed take as long as one copy did.
+fn narrow(bench: &Bench, one_copy: f64) {
+    bench.hosts.iter().chain([&bench.desk]).for_each(|it| it.link(0).shape(MBIT / 8));
+    let runs = [(); RUNS].map(|()| {
+        bench.write(SIZE / 8);
+        bench.send(&[])
+    });
+    let times = median(&runs, |sent| number(&sent.report["seconds"])) / one_copy;
+    row(
+        "Eight hosts, after every link has dropped to 25 Mbit/s",
+        format!("{times:.3}x one copy"),
+        "",
+        None,
+    );
+}
+
 fn blobs(host: &Machine) -> String {
     format!("{}/jinni/nodes/*/blobs-v1/*/*", host.folder().display())
 }
@@ -239,7 +255,12 @@ fn main() {
     let cases: Vec<_> = std::env::args().skip(1).collect();
     println!("| Measure | Figure | Target | Met |\n| --- | --- | --- | --- |");
     let is_chosen = |name: &str| cases.is_empty() || cases.iter().any(|it| it == name);
-    let shaped = [("equal", equal as fn(&Bench, f64)), ("udpcast", udpcast), ("slow", slow)];
+    let shaped = [
+        ("equal", equal as fn(&Bench, f64)),
+        ("udpcast", udpcast),
+        ("slow", slow),
+        ("narrow", narrow),
+    ];
     if shaped.iter().any(|(name, _)| is_chosen(name)) {
         let bench = Bench::new(HOSTS, Some(MBIT));
         let one_copy = bench.one_copy();
