@@ -16,9 +16,12 @@ use crate::{Error, runner};
 
 /// Reads and hashes what hosts are sent. It blocks.
 pub(crate) fn parcel() -> Result<Parcel, Error> {
-    let file = map_own_executable()?;
-    let image = without_debug_info(&file).map_or(file, Bytes::from);
-    Ok(Parcel::from(Original::hash(Content::Memory(image)).map_err(Error::setup)?).compressible())
+    let content = match without_debug_info(&map_own_executable()?) {
+        Some(image) => Content::Memory(image.into()),
+        // Hashed through its map, all of it would stay resident in every process that submits.
+        None => fs::File::open(OWN_EXECUTABLE).and_then(Content::of_file).map_err(Error::setup)?,
+    };
+    Ok(Parcel::from(Original::hash(content).map_err(Error::setup)?).compressible())
 }
 
 /// Whether `cargo test` built this executable, whose `main` then cannot have an attribute. Any

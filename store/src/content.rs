@@ -32,6 +32,12 @@ pub enum Content {
 }
 
 impl Content {
+    /// All of a file, as long as it is now.
+    pub fn of_file(file: File) -> io::Result<Self> {
+        let size = file.metadata()?.len();
+        Ok(Self::stored(file, size))
+    }
+
     pub(crate) fn stored(file: File, size: u64) -> Self {
         Self::Reader(size, Arc::new(move |offset, part| file.read_exact_at(part, offset)))
     }

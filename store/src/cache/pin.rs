@@ -186,11 +186,7 @@ impl Pin {
             return Ok(());
         }
         let [partial, whole] = self.store.paths(self.key);
-        let hash = |file: File| {
-            let size = file.metadata()?.len();
-            Content::stored(file, size).hash()
-        };
-        match File::open(&whole).and_then(hash) {
+        match File::open(&whole).and_then(Content::of_file).and_then(|content| content.hash()) {
             Ok((found, tree)) if found == self.blob() => {
                 self.copy.state.send_modify(|state| state.tree = Some(tree));
                 fs::set_permissions(&whole, Permissions::from_mode(WHOLE_MODE))?;
