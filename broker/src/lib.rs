@@ -7,4 +7,5 @@ mod scheduler;
 mod service;
 
 pub use driver::Standing;
+pub use scheduler::{Action, Caller, JobKey, Scheduler};
 pub use service::Broker;

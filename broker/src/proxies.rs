@@ -1,11 +1,11 @@
 //! The cache of compute proxies: one connection, kept open, to every host that the lookups list.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, error::Error, io, sync::Arc, time::Duration};
 
 use dashmap::DashMap;
 use futures::StreamExt;
 use jinni_lookup::{CacheEvent, Discovery, Item, LookupCache, Template};
-use jinni_net::{Connection, Dialer, Outbox};
+use jinni_net::{Connection, DialError, Dialer, Outbox};
 use jinni_proto::{
     ServiceId,
     v1::{FromHost, compute_client::ComputeClient},
@@ -22,6 +22,8 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
 /// How long a host whose lease has ended gets to show that only the lookup lost it.
 const PROBE_PATIENCE: Duration = Duration::from_secs(1);
+const REFUSAL_ATTEMPTS: usize = 3;
+const REFUSAL_PAUSE: Duration = Duration::from_millis(2);
 
 /// The host's item; `None` while no lookup lists it.
 type Listing = Option<Arc<Item>>;
@@ -73,6 +75,13 @@ struct Link {
     events: mpsc::Sender<Event>,
 }
 
+/// How a conversation with a host ended.
+struct Parting {
+    cause: String,
+    /// The host's address, if its end closed the connection.
+    closed_at: Option<String>,
+}
+
 impl Link {
     /// Connects, and connects again, for as long as the host is listed.
     async fn run(mut self, proxies: Proxies) {
@@ -80,11 +89,17 @@ impl Link {
         while proxies.0.remove_if(&self.id, |_, proxy| proxy.borrow().is_none()).is_none() {
             let Some(item) = self.listing.borrow_and_update().clone() else { continue };
             let started = Instant::now();
-            let Err(cause) = self.converse(&item).await;
+            let Err(Parting { cause, closed_at }) = self.converse(&item).await;
             let reason =
                 format!("{} is listed, but the broker cannot use it: {cause}", item.name());
             tracing::debug!("{reason}");
             self.tell(Event::HostLost(self.id, Some(reason))).await;
+            // A firewall can refuse a connection too, but only the host's own kernel closes one.
+            if let Some(address) = closed_at
+                && self.is_refused(address).await
+            {
+                self.tell(Event::HostDead(self.id)).await;
+            }
             if started.elapsed() > MAX_BACKOFF {
                 backoff = FIRST_BACKOFF;
             }
@@ -98,9 +113,11 @@ impl Link {
         }
     }
 
-    async fn converse(&mut self, item: &Arc<Item>) -> Result<Infallible, String> {
+    async fn converse(&mut self, item: &Arc<Item>) -> Result<Infallible, Parting> {
         let dialled = self.dialer.dial(&item.addresses, Some(self.id.into())).await;
-        let connection = dialled.map_err(|cause| cause.to_string())?;
+        let connection =
+            dialled.map_err(|cause| Parting { cause: cause.to_string(), closed_at: None })?;
+        let address = connection.address().to_owned();
         let silence = silence(connection.clone(), self.listing.clone(), item);
         let exchange = async {
             let (outbox, outgoing) = Outbox::new();
@@ -122,15 +139,38 @@ impl Link {
             }
         };
         tokio::select! {
-            ended = exchange => ended.map_err(|status| status.message().to_owned()),
-            () = silence => Err("it does not answer".into()),
+            ended = exchange => ended.map_err(|status| Parting {
+                closed_at: was_closed(&status).then_some(address),
+                cause: status.message().to_owned(),
+            }),
+            () = silence => Err(Parting { cause: "it does not answer".into(), closed_at: None }),
         }
+    }
+
+    /// Whether nothing listens at an address. A dying process may close its port a moment late.
+    async fn is_refused(&self, address: String) -> bool {
+        let addresses = [address];
+        for _ in 0..REFUSAL_ATTEMPTS {
+            match self.dialer.dial(&addresses, Some(self.id.into())).await {
+                Err(DialError::Refused(_)) => return true,
+                Err(DialError::Unreachable(..)) => sleep(REFUSAL_PAUSE).await,
+                _ => break,
+            }
+        }
+        false
     }
 
     async fn tell(&self, event: Event) {
         // The driver stops only together with this task.
         let _ = self.events.send(event).await;
     }
+}
+
+/// Whether a stream ended because the other end closed its socket, and did not reset it.
+fn was_closed(status: &tonic::Status) -> bool {
+    let causes = std::iter::successors(status.source(), |cause| (*cause).source());
+    let mut socket = causes.filter_map(|cause| cause.downcast_ref::<h2::Error>()?.get_io());
+    socket.any(|cause| cause.kind() == io::ErrorKind::UnexpectedEof)
 }
 
 /// Resolves once the host is no longer listed as the same process at the same addresses.

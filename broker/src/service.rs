@@ -1,29 +1,26 @@
 //! The Broker service, which turns each client's stream into events for the driver.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use futures::{Stream, StreamExt, stream};
 use jinni_lookup::{Discovery, Item, Template};
-use jinni_net::{Outbox, Outgoing, Peer};
+use jinni_net::{Outbox, Outgoing, Peer, Role};
 use jinni_proto::{
-    NodeId, ServiceId, UserId,
-    limits::LANE_BYTES,
-    service,
+    JobId, NodeId, ServiceId, UserId, service,
     v1::{
-        self, FromBroker, HostsRequest, ToBroker,
+        self, FromBroker, HostsRequest, JobDetail, JobSummary, ToBroker, Usage,
         broker_server::{self, BrokerServer},
         to_broker::Frame,
     },
 };
-use prost::Message;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::{
-    driver::{self, Event, Standing},
+    driver::{self, Driver, Event, Standing},
     proxies::Proxies,
-    scheduler::JobKey,
+    scheduler::{Caller, JobKey},
 };
 
 /// When this is full, the streams that feed it wait.
@@ -76,23 +73,18 @@ impl Broker {
     /// Runs the job on a client's stream, and returns the broker's side.
     pub async fn attach(
         &self,
-        user: UserId,
+        caller: Caller,
         mut frames: impl Stream<Item = Result<ToBroker, Status>> + Send + Unpin + 'static,
     ) -> Result<Outgoing<Result<FromBroker, Status>>, Status> {
-        let Some(ToBroker { frame: Some(Frame::Start(program)) }) =
+        let Some(ToBroker { frame: Some(Frame::Start(start)) }) =
             frames.next().await.transpose()?
         else {
             return Err(Status::invalid_argument("a job begins with its program"));
         };
-        if program.encoded_len() > LANE_BYTES {
-            return Err(Status::invalid_argument(format!(
-                "a program's description is over the limit of {LANE_BYTES} bytes"
-            )));
-        }
         let (outbox, outgoing) = Outbox::new();
         let (events, job) = (self.events.clone(), JobKey::unique());
         tokio::spawn(async move {
-            events.send(Event::JobStarted { job, user, program, outbox }).await?;
+            events.send(Event::JobStarted { job, caller, start, outbox }).await?;
             let fault = loop {
                 match frames.next().await.transpose() {
                     Ok(Some(ToBroker { frame: Some(frame) })) => {
@@ -106,6 +98,39 @@ impl Broker {
             events.send(Event::JobEnded(job, fault)).await
         });
         Ok(outgoing)
+    }
+
+    /// The jobs that are running here, and the last hundred that have ended.
+    pub async fn jobs(&self) -> Vec<JobSummary> {
+        self.ask(|driver, now| driver.scheduler.summaries(now)).await
+    }
+
+    /// All about one of those.
+    pub async fn job(&self, user: UserId, id: JobId) -> Option<JobDetail> {
+        self.ask(move |driver, now| driver.scheduler.detail(user, id, now)).await
+    }
+
+    /// What each user has of this broker's hosts, and has had.
+    pub async fn usage(&self) -> Vec<Usage> {
+        self.ask(|driver, _| driver.scheduler.usage()).await
+    }
+
+    /// Ends one of a user's jobs, or else all of them, and tells their clients why. Returns whether
+    /// any was running.
+    pub async fn cancel(&self, user: UserId, job: Option<JobId>, reason: String) -> bool {
+        let is_chosen = move |owner, id| owner == user && job.is_none_or(|job| job == id);
+        self.ask(move |driver, now| driver.cancel(is_chosen, &reason, now)).await
+    }
+
+    async fn ask<T: Default + Send + 'static>(
+        &self,
+        errand: impl FnOnce(&mut Driver, Instant) -> T + Send + 'static,
+    ) -> T {
+        let (reply, answer) = oneshot::channel();
+        let errand = move |driver: &mut Driver, now| drop(reply.send(errand(driver, now)));
+        // The driver stops only together with this.
+        let _ = self.events.send(Event::Errand(Box::new(errand))).await;
+        answer.await.unwrap_or_default()
     }
 
     /// The gRPC service.
@@ -122,8 +147,10 @@ impl broker_server::Broker for Broker {
         &self,
         request: Request<Streaming<ToBroker>>,
     ) -> Result<Response<Self::RunStream>, Status> {
-        let user = Peer::of(&request)?.user;
-        self.attach(user, request.into_inner()).await.map(Response::new)
+        let Peer { user, role, .. } = Peer::of(&request)?;
+        self.attach(Caller { user, is_guest: role == Role::Guest }, request.into_inner())
+            .await
+            .map(Response::new)
     }
 
     type HostsStream = stream::Iter<std::vec::IntoIter<Result<v1::Item, Status>>>;

@@ -43,6 +43,9 @@ pub enum Error {
     /// The broker refused the job, and would again.
     #[error("the grid refused this job: {0}")]
     Refused(String),
+    /// Somebody has cancelled the whole job.
+    #[error("{0}")]
+    Aborted(String),
     /// No host can take the task, and none will come that can.
     #[error("{0}")]
     NoHost(String),
@@ -100,6 +103,8 @@ pub enum FailureKind {
     Encoding,
     /// No host that could run it has room for its data.
     NoRoom,
+    /// No host that it may run on has what it needs to start, such as its command.
+    Unfit,
     /// It ran past its time-out, and was killed.
     TimedOut,
     /// It runs at most once, and may have started, finished or neither.
@@ -110,7 +115,7 @@ impl fmt::Display for FailureKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Error | Self::Encoding => "failed",
-            Self::NoRoom => "cannot start",
+            Self::NoRoom | Self::Unfit => "cannot start",
             Self::Panic => "panicked",
             Self::Crash => "crashed",
             Self::TimedOut => "timed out",
@@ -131,6 +136,7 @@ impl TaskFailure {
             Cause::OutcomeUnknown => FailureKind::OutcomeUnknown,
             Cause::Encoding | Cause::BlobLost => FailureKind::Encoding,
             Cause::NoRoom => FailureKind::NoRoom,
+            Cause::Unfit => FailureKind::Unfit,
         };
         Box::new(Self { task, kind, host: inert(&failure.host), message: inert(&failure.message) })
     }

@@ -30,6 +30,8 @@ pub struct GridOptions {
     pub local: bool,
     /// Lookups to use besides those that are found, each as `HOST:PORT`.
     pub lookups: Vec<String>,
+    /// What `jinni jobs` calls the job. The default is the program's name.
+    pub name: Option<String>,
     /// Hosts that were started with this label have the program's tasks built in, and are sent no
     /// code. The `jinni` command uses it for its own workloads.
     #[doc(hidden)]

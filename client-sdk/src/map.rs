@@ -82,6 +82,7 @@ impl<I: Iterator<Item: Submit>> Map<I> {
             arrivals: Vec::new(),
             credit: Credit::default(),
         };
+        map.lane.expect(map.size_hint().0);
         map.refill();
         map.lane.flush();
         map

@@ -25,8 +25,13 @@ fn is_in_session(pid: Pid, leader: Pid) -> bool {
 
 /// Kills the leader's descendants, and any that they start meanwhile.
 pub fn kill_descendants(leader: Pid) {
-    let mut killed = HashSet::new();
+    signal_descendants(leader, Signal::KILL);
+}
+
+/// Sends a signal, once, to each of the leader's descendants, and any that they start meanwhile.
+pub fn signal_descendants(leader: Pid, signal: Signal) {
+    let mut reached = HashSet::new();
     // An error means that the process is gone already.
-    let mut kill = |pid: &Pid| killed.insert(*pid) && kill_process(*pid, Signal::KILL).is_ok();
-    while descendants(leader).filter(&mut kill).count() > 0 {}
+    let mut send = |pid: &Pid| reached.insert(*pid) && kill_process(*pid, signal).is_ok();
+    while descendants(leader).filter(&mut send).count() > 0 {}
 }

@@ -4,17 +4,17 @@ use std::{
     collections::VecDeque,
     path::PathBuf,
     sync::{Arc, Weak},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use jinni_proto::{
-    BadId, BlobId, Pace, UserId, amount, intern, limits, names,
+    BadId, BlobId, Pace, UserId, amount, intern, names,
     v1::{AdmitLane, Policy, Task},
 };
 use jinni_store::Pin;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{ComputeOptions, data::Datum, wire::OWN_EXECUTABLE};
+use crate::{ComputeOptions, Custody, data::Datum, host::Line, wire::OWN_EXECUTABLE};
 
 /// A runner is sent this much work at once. Less would starve it; more could wait behind a slow task.
 pub(crate) const FEED: Duration = Duration::from_millis(8);
@@ -24,6 +24,8 @@ const MAX_FEED_TASKS: u32 = 4096;
 pub(crate) struct Held {
     pub task: Task,
     pub data: Box<[Arc<Datum>]>,
+    /// Whether this attempt has given any output.
+    pub has_spoken: bool,
 }
 
 impl Held {
@@ -44,9 +46,19 @@ pub(crate) struct Code {
     pub executable: Option<BlobId>,
     pub test_harness: bool,
     pub cores: usize,
+    pub is_guest: bool,
 }
 
 pub(crate) struct Lane {
+    /// `None` while it waits for a broker to claim it.
+    pub line: Option<Line>,
+    pub custody: Custody,
+    /// Since when its commands have had no leave to run.
+    pub halted: Option<Instant>,
+    /// What its broker was last told.
+    pub is_paused: bool,
+    /// When it last started a task, or began to wait for a slot.
+    pub served: Instant,
     pub code: Code,
     pub program: Option<Arc<Datum>>,
     /// The blobs that its tasks need. Many tasks may need one.
@@ -63,8 +75,6 @@ pub(crate) struct Lane {
     pub pace: Pace,
     /// The blobs of results, by task id, until the client has dealt with them.
     pub results: FxHashMap<u64, Vec<Pin>>,
-    /// How much more output and results may be sent before the client has dealt with some.
-    pub credit: isize,
 }
 
 impl Lane {
@@ -72,12 +82,16 @@ impl Lane {
     pub fn admit(
         admit: AdmitLane,
         options: &ComputeOptions,
+        now: Instant,
         claim: impl FnOnce(UserId, BlobId) -> Arc<Datum>,
     ) -> Result<Self, String> {
         let user = UserId::from_wire(&admit.user).map_err(|cause| cause.to_string())?;
         let program = admit.program.clone().unwrap_or_default();
         let policy: Arc<Policy> = admit.policy.clone().unwrap_or_default().into();
-        let executable = if program.is_preinstalled(&options.preinstalled) {
+        if admit.guest && !options.refuses_guests.is_empty() {
+            return Err(options.refuses_guests.clone());
+        }
+        let executable = if policy.command || program.is_preinstalled(&options.preinstalled) {
             None
         } else {
             let target = jinni_proto::target();
@@ -87,12 +101,19 @@ impl Lane {
             };
             Some(BlobId::from_wire(build.executable.as_ref()).map_err(|cause| cause.to_string())?)
         };
+        let custody = Custody::new(&admit, options.slots, now);
         Ok(Self {
+            line: None,
+            halted: (!custody.has_leave(now)).then_some(now),
+            custody,
+            is_paused: false,
+            served: now,
             code: Code {
                 user,
                 executable,
                 test_harness: program.test_harness,
-                cores: policy.width(),
+                cores: policy.width(options.slots as usize),
+                is_guest: admit.guest,
             },
             program: executable.map(|blob| claim(user, blob)),
             data: FxHashMap::default(),
@@ -103,7 +124,6 @@ impl Lane {
             arriving: Vec::new(),
             pace: Pace::default(),
             results: FxHashMap::default(),
-            credit: (limits::CREDIT_BYTES * options.slots.max(1) as usize) as isize,
         })
     }
 
@@ -114,7 +134,9 @@ impl Lane {
     /// Whether a free slot could start one of its tasks.
     pub fn is_runnable(&self) -> bool {
         !self.queue.is_empty()
-            && self.credit > 0
+            && self.custody.has_credit()
+            && self.halted.is_none()
+            && self.line.is_some()
             && self.program.as_ref().is_none_or(|program| program.is_ready())
     }
 
@@ -162,7 +184,7 @@ impl Lane {
             Ok(intern(&mut self.data, blob, || claim(self.code.user, blob)))
         };
         let data = task.blobs().map(datum).collect::<Result<_, _>>()?;
-        let held = Held { task, data };
+        let held = Held { task, data, has_spoken: false };
         if held.is_ready() {
             self.queue.push_back(held)
         } else {
@@ -171,10 +193,16 @@ impl Lane {
         Ok(())
     }
 
+    /// The blobs that it has asked its client for, and still lacks.
+    pub fn wanted(&self) -> FxHashSet<BlobId> {
+        let data = self.arriving.iter().flat_map(|held| &held.data).chain(&self.program);
+        data.filter(|it| it.has_room() && !it.is_ready()).map(|it| it.blob()).collect()
+    }
+
     /// Puts tasks back in front, in their order.
     pub fn put_back(&mut self, tasks: Vec<Held>) {
         for held in tasks.into_iter().rev() {
-            self.queue.push_front(held);
+            self.queue.push_front(Held { has_spoken: false, ..held });
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The compute service: a host's slots, its runner processes, and the facts that it publishes.
 
+mod custody;
 mod data;
 mod facts;
 mod family;
@@ -12,7 +13,9 @@ mod service;
 mod turnstile;
 pub mod wire;
 
+pub use custody::{Custody, Serials};
 pub use facts::{LoadMeter, detect};
-pub use family::kill_descendants;
+pub use family::{kill_descendants, signal_descendants};
+pub use host::{Adjustment, RunningTask, Survey};
 pub use service::{Compute, ComputeOptions, Surroundings};
 pub use turnstile::Turnstile;

@@ -11,7 +11,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use jinni_net::{Outbox, Tunnel};
+use jinni_net::{Outbox, Tunnel, clock};
 use jinni_proto::{
     BlobId, batches,
     v1::{Policy, RunnerSetup, Tasks, ToRunner, failure::Cause, to_runner::Frame},
@@ -22,7 +22,7 @@ use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    ComputeOptions, Surroundings, Turnstile,
+    ComputeOptions, Custody, Surroundings, Turnstile,
     gpus::Gpus,
     host::LaneKey,
     lane::{Code, Held, Lane},
@@ -45,6 +45,8 @@ pub(crate) struct Runner {
     pub gpus: Gpus,
     /// Whether its task has given up its slot to wait for other tasks.
     pub is_suspended: bool,
+    /// Whether its command is stopped, for want of leave.
+    pub is_halted: bool,
     pub process: Pid,
     pub is_ready: bool,
     /// Holds back the reading of its output while its lane has no credit.
@@ -137,6 +139,7 @@ impl Runner {
             policy: lane.policy.clone(),
             gpus,
             is_suspended: false,
+            is_halted: false,
             process: id,
             is_ready: false,
             pause: None,
@@ -156,12 +159,15 @@ impl Runner {
     /// output, must not hold up other work.
     pub fn slots(&self) -> usize {
         let is_working = self.lane.is_some() && self.pause.is_none() && !self.is_suspended;
-        if is_working { self.code.cores } else { 0 }
+        if is_working && !self.is_halted { self.code.cores } else { 0 }
     }
 
     /// When its task has run for too long.
     pub fn deadline(&self) -> Option<Instant> {
-        let timeout = self.policy.timeout().filter(|_| self.lane.is_some() && self.is_ready)?;
+        let timeout = self
+            .policy
+            .timeout()
+            .filter(|_| self.lane.is_some() && self.is_ready && !self.is_halted)?;
         self.last_progress.checked_add(timeout)
     }
 
@@ -173,10 +179,34 @@ impl Runner {
     pub fn assign(&mut self, key: LaneKey, lane: &Lane) {
         self.lane = Some(key);
         self.last_lane = Some(key);
+        self.fence(&lane.custody);
         if !Arc::ptr_eq(&self.policy, &lane.policy) || self.issued == 0 {
             self.policy = lane.policy.clone();
             self.outbox.send(ToRunner { frame: Some(Frame::Lane(lane.briefing.clone())) });
         }
+    }
+
+    /// Tells it how long its commands may run.
+    pub fn fence(&self, custody: &Custody) {
+        let times = [custody.leave(), custody.expiry()];
+        self.turnstile
+            .set_fence(times.map(|it| it.filter(|_| custody.needs_leave()).map(clock::reading_at)));
+    }
+
+    /// The tasks that it has been sent, and has not answered.
+    pub fn tasks(&self) -> impl Iterator<Item = u64> {
+        self.sent.iter().map(|(_, held)| held.task.id)
+    }
+
+    /// The task that it is running.
+    pub fn current_task(&self) -> Option<u64> {
+        Some(self.sent[self.position(self.turnstile.current()?)?].1.task.id)
+    }
+
+    /// Notes output from a task, and says whether it is the first of this attempt.
+    pub fn speaks_for(&mut self, id: u64) -> bool {
+        let held = self.sent.iter_mut().find(|(_, held)| held.task.id == id);
+        held.is_some_and(|(_, held)| !std::mem::replace(&mut held.has_spoken, true))
     }
 
     /// Kills it, and gives up its unanswered tasks.
@@ -200,7 +230,8 @@ impl Runner {
             task
         });
         for tasks in batches(tasks) {
-            self.outbox.send(ToRunner { frame: Some(Frame::Tasks(Tasks { lane: 0, tasks })) });
+            self.outbox
+                .send(ToRunner { frame: Some(Frame::Tasks(Tasks { tasks, ..Tasks::default() })) });
         }
     }
 
@@ -272,7 +303,8 @@ impl Runner {
 
     fn rest_if_done(&mut self) {
         if self.sent.is_empty() {
-            (self.lane, self.pause) = (None, None);
+            (self.lane, self.pause, self.is_halted) = (None, None, false);
+            self.turnstile.set_fence([None; 2]);
         }
     }
 

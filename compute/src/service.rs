@@ -22,7 +22,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::host::{Event, Host, SessionId};
+use crate::host::{Adjustment, Event, Host, SessionId, Survey};
 
 /// When this is full, the streams and runners that feed it wait.
 const EVENT_QUEUE: usize = 256;
@@ -43,6 +43,8 @@ pub struct ComputeOptions {
     pub cache: Limits,
     /// Programs with this label are run from this process's own executable. Empty for none.
     pub preinstalled: String,
+    /// Why it takes no guests' work; empty if it does.
+    pub refuses_guests: String,
 }
 
 /// What a host needs from the node that it is part of.
@@ -69,6 +71,7 @@ impl ComputeOptions {
             is_temporary: false,
             cache: Limits::default(),
             preinstalled: String::new(),
+            refuses_guests: "it cannot confine a guest's tasks".into(),
         }
     }
 
@@ -132,6 +135,19 @@ impl Compute {
             events.send(Event::Closed(session, fault)).await
         });
         outgoing
+    }
+
+    /// Changes what the host offers. Tasks that are running carry on.
+    pub async fn adjust(&self, adjustment: Adjustment) {
+        // The host stops only together with this.
+        let _ = self.events.send(Event::Adjust(adjustment)).await;
+    }
+
+    /// What the host is doing.
+    pub async fn survey(&self) -> Survey {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.events.send(Event::Survey(reply)).await;
+        answer.await.unwrap_or_default()
     }
 
     /// Takes no more tasks, returns those that have not started, and waits for the rest.

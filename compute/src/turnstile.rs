@@ -13,6 +13,7 @@ use std::{
         AtomicU64,
         Ordering::{Release, SeqCst},
     },
+    time::Duration,
 };
 
 use memmap2::{MmapOptions, MmapRaw};
@@ -26,6 +27,9 @@ struct Words {
     last: AtomicU64,
     /// Not 0 while the runner works on a child that the host has not heard of.
     in_child: AtomicU64,
+    /// When its commands must be stopped, and killed, in nanoseconds since boot; 0 for never.
+    leave: AtomicU64,
+    expiry: AtomicU64,
 }
 
 /// One end's view of the shared words.
@@ -67,6 +71,21 @@ impl Turnstile {
     /// For the runner: says whether a crash now would be the fault of a child in the same process.
     pub fn set_in_child(&self, in_child: bool) {
         self.words().in_child.store(in_child.into(), Release);
+    }
+
+    /// For the runner: when its commands must be stopped, and killed, as times since boot. The
+    /// runner sees to that, since its host may be the one that has hung.
+    pub fn fence(&self) -> [Option<Duration>; 2] {
+        let Words { leave, expiry, .. } = self.words();
+        [leave, expiry]
+            .map(|it| Some(Duration::from_nanos(it.load(SeqCst))).filter(|it| !it.is_zero()))
+    }
+
+    pub(crate) fn set_fence(&self, times: [Option<Duration>; 2]) {
+        let Words { leave, expiry, .. } = self.words();
+        for (word, time) in [leave, expiry].into_iter().zip(times) {
+            word.store(time.map_or(0, |time| time.as_nanos() as u64), SeqCst);
+        }
     }
 
     pub(crate) fn is_in_child(&self) -> bool {

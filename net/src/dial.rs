@@ -31,6 +31,9 @@ pub enum DialError {
     /// Another node of this grid has the address.
     #[error("another node answers at {0}")]
     WrongNode(String),
+    /// The machine is there, and nothing listens on the port.
+    #[error("{0}: connection refused")]
+    Refused(String),
     /// No connection was made.
     #[error("{0}: {1}")]
     Unreachable(String, String),
@@ -138,7 +141,10 @@ impl Dialer {
         let resolved = tokio::net::lookup_host(address).await.map_err(unreachable(address))?;
         let greet = &greet;
         let attempts = resolved.flat_map(with_scopes).map(|socket| async move {
-            let stream = TcpStream::connect(socket).await.map_err(unreachable(address))?;
+            let stream = TcpStream::connect(socket).await.map_err(|cause| match cause.kind() {
+                io::ErrorKind::ConnectionRefused => DialError::Refused(address.into()),
+                _ => unreachable(address)(cause),
+            })?;
             tune(&stream).map_err(unreachable(address))?;
             greet(Box::new(stream)).await
         });

@@ -4,6 +4,7 @@
 //! the credential to get an [`Identity`], with which it serves ([`Server`]) and dials ([`Dialer`]).
 
 mod alarm;
+pub mod clock;
 mod connection;
 mod credential;
 pub mod descriptors;

@@ -58,7 +58,10 @@ mod tests {
             let mut ids = Vec::new();
             for tasks in batches((0..count).map(task)) {
                 ids.extend(tasks.iter().map(|task| task.id));
-                assert!(v1::Tasks { lane: 1, tasks }.encoded_len() <= limits::MESSAGE_BYTES);
+                assert!(
+                    v1::Tasks { lane: 1, tasks, doubted: false }.encoded_len()
+                        <= limits::MESSAGE_BYTES
+                );
             }
             assert!(ids.into_iter().eq(0..count));
         }

@@ -78,6 +78,10 @@ uuid_id! {
     UserId, "user id"
 }
 uuid_id! {
+    /// A job, named by its client.
+    JobId, "job id"
+}
+uuid_id! {
     /// One process on the grid, named by its own key.
     NodeId, "node id"
 }

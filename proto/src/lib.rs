@@ -8,10 +8,11 @@ pub mod limits;
 mod message;
 mod pace;
 mod policy;
+pub mod tenure;
 
 pub use attribute::{AttributeError, Attributes, Value, check_attribute, names};
 pub use batch::{Weigh, batches};
-pub use id::{BadId, BlobId, GridId, NodeId, ServiceId, UserId};
+pub use id::{BadId, BlobId, GridId, JobId, NodeId, ServiceId, UserId};
 pub use intern::intern;
 pub use pace::Pace;
 pub use policy::{Rank, Turns, amount, capacity};

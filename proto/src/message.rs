@@ -48,6 +48,17 @@ impl v1::Outcome {
         self.large_value.is_some() || self.handles.is_some()
     }
 
+    /// Whether the broker may try the task again, and then tells the client nothing of this.
+    pub fn is_provisional(&self) -> bool {
+        use v1::failure::Cause::{Killed, NoRoom, Unfit};
+        self.failure.as_ref().is_some_and(|it| matches!(it.cause(), Killed | NoRoom | Unfit))
+    }
+
+    /// What went wrong, if anything did, in a lane with this policy.
+    pub fn complaint(&self, _policy: &v1::Policy) -> Option<String> {
+        self.failure.as_ref().map(|failure| failure.message.clone())
+    }
+
     /// Names the host in its failure, if it has one.
     pub fn on(mut self, host: &str) -> Self {
         if let Some(failure) = &mut self.failure {

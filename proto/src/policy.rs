@@ -26,6 +26,11 @@ impl Rank {
     pub fn starts_at_once(self) -> bool {
         self.0
     }
+
+    /// The same, less the depth, which means nothing between one job and another.
+    pub fn between_jobs(self) -> Self {
+        Self(self.0, self.1, 0)
+    }
 }
 
 impl Policy {
@@ -34,9 +39,24 @@ impl Policy {
         Rank(self.start_at_once, self.priority, self.depth)
     }
 
-    /// How many slots one task takes up.
-    pub fn width(&self) -> usize {
-        self.cores.max(1) as usize
+    /// How many slots one task takes up, on a host that has this many.
+    pub fn width(&self, slots: usize) -> usize {
+        (if self.whole_host { slots } else { self.cores as usize }).max(1)
+    }
+
+    /// The most tasks that may run at once on one host.
+    pub fn most_per_host(&self) -> usize {
+        if self.per_host == 0 { usize::MAX } else { self.per_host as usize }
+    }
+
+    /// Whether a task must be known to have ended before it is started again.
+    pub fn is_fenced(&self) -> bool {
+        self.command && !self.at_most_once
+    }
+
+    /// Whether a task that may be running somewhere must not simply be started again.
+    pub fn is_guarded(&self) -> bool {
+        self.command || self.at_most_once
     }
 
     /// Whether its tasks yield a resource to a task ahead of them that is waiting for it. Those
@@ -57,8 +77,9 @@ impl Policy {
 
     /// Why a host with these slots and attributes could never run one of the tasks.
     pub fn shortfall(&self, slots: usize, attributes: &Attributes) -> Option<String> {
-        if self.width() > slots {
-            return Some(format!("it has {slots} slots, and a task needs {}", self.width()));
+        let width = self.width(slots);
+        if width > slots {
+            return Some(format!("it has {slots} slots, and a task needs {width}"));
         }
         self.resources.iter().find_map(|(name, &needed)| {
             let has = capacity(attributes, name);
@@ -97,6 +118,11 @@ impl<K: Copy + PartialEq> Turns<K> {
     /// Takes out the lane at this place in the line.
     pub fn remove(&mut self, place: usize) {
         self.0.remove(place);
+    }
+
+    /// Whether no lane waits.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     /// Takes out the lanes that fail a test.

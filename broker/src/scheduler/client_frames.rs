@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use jinni_lookup::Filter;
 use jinni_proto::{
-    BlobId, ServiceId, UserId, Weigh, limits,
+    BlobId, JobId, ServiceId, Weigh, limits,
     v1::{
-        Allow, Cancel, Exclusion, OpenLane, Program, Receipt, Shortage, Tasks, from_broker,
+        Allow, Cancel, CloseLane, Exclusion, OpenLane, Receipt, Shortage, Tasks, from_broker,
         to_broker::Frame, to_host,
     },
 };
@@ -15,31 +15,18 @@ use rustc_hash::FxHashSet;
 use tonic::Status;
 
 use super::{
-    Action, Job, JobKey, LaneKey, Scheduler,
+    Action, JobKey, LaneKey, Scheduler,
+    account::shorten,
     lane::{Lane, Queued},
 };
 
 /// A client that keeps to its credit stays far below these. One that passes them loses its job.
 const MAX_LANES: usize = 1 << 16;
 const MAX_LANE_BYTES: usize = 1 << 30;
-const MAX_REASON_CHARS: usize = 1000;
 /// The cause may be mended meanwhile: a library installed, or a disk cleared.
 const EXCLUSION: Duration = Duration::from_secs(30);
 
 impl Scheduler {
-    pub fn on_job_started(&mut self, key: JobKey, user: UserId, program: Program) {
-        let (lanes, excluded, idle_since) = Default::default();
-        self.jobs.insert(key, Job { user, program, lanes, excluded, idle_since });
-        self.actions.push(Action::ToClient(key, from_broker::Frame::Slots(self.announced_slots)));
-    }
-
-    pub fn on_job_ended(&mut self, key: JobKey) {
-        self.offers.set(key, false);
-        for lane in self.jobs.remove(&key).into_iter().flat_map(|job| job.lanes.into_values()) {
-            self.close_lane(lane);
-        }
-    }
-
     /// An error is the client's fault, and must end its job.
     pub fn on_client_frame(
         &mut self,
@@ -48,16 +35,23 @@ impl Scheduler {
         now: Instant,
     ) -> Result<(), Status> {
         let Some(job) = self.jobs.get_mut(&key) else { return Ok(()) };
+        job.heard = now;
         match frame {
+            Frame::Pong(ping) => job.on_pong(ping, now),
+            Frame::Reclaim(reclaim) => {
+                if let Some(lane) = job.lanes.get(&reclaim.lane).copied() {
+                    self.on_reclaim(lane, &reclaim, now)?;
+                }
+            }
             Frame::Start(_) => return Err(Status::invalid_argument("a job has one program")),
-            Frame::Open(open) => self.open_lane(key, open)?,
+            Frame::Open(open) => self.open_lane(key, open, now)?,
             Frame::Tasks(tasks) => {
                 let lane = job.lanes.get(&tasks.lane).copied();
                 self.enqueue(lane, tasks)?;
             }
             Frame::Close(close) => {
                 if let Some(lane) = job.lanes.remove(&close.lane) {
-                    self.close_lane(lane);
+                    self.close_lane(lane, now);
                 }
             }
             Frame::Receipt(receipt) => {
@@ -100,20 +94,25 @@ impl Scheduler {
 
     /// Leaves a host out of a job for a while, and moves the job's tasks off it.
     pub(super) fn exclude(&mut self, key: JobKey, id: ServiceId, reason: &str, now: Instant) {
-        let (Some(job), Some(host)) = (self.jobs.get_mut(&key), self.hosts.get(&id)) else {
+        let (Some(job), Some(host)) = (self.jobs.get_mut(&key), self.hosts.get(id)) else {
             return;
         };
-        let reason: String = reason.chars().take(MAX_REASON_CHARS).collect();
+        let reason = shorten(reason);
         job.excluded.insert(id, (reason.clone(), now + EXCLUSION));
         let exclusion = Exclusion { host: Some(host.item.reference()), reason: reason.clone() };
         self.actions.push(Action::ToClient(key, from_broker::Frame::Excluded(exclusion)));
         for lane in job.lanes.values().copied().collect::<Vec<_>>() {
-            self.withdraw(lane, id, &reason);
+            self.withdraw(lane, id, &reason, now);
         }
         self.reconsider(id);
     }
 
-    fn open_lane(&mut self, job_key: JobKey, open: OpenLane) -> Result<(), Status> {
+    fn open_lane(
+        &mut self,
+        job_key: JobKey,
+        mut open: OpenLane,
+        now: Instant,
+    ) -> Result<(), Status> {
         let Some(job) = self.jobs.get_mut(&job_key) else { return Ok(()) };
         let filter =
             Filter::parse(&open.filter).map_err(|it| Status::invalid_argument(it.to_string()))?;
@@ -131,15 +130,26 @@ impl Scheduler {
                 limits::LANE_BYTES
             )));
         }
+        let policy = open.policy.get_or_insert_default();
+        let root = (job.caller.user, JobId::from_wire(&policy.root).unwrap_or(job.id));
+        policy.root = root.1.to_wire();
+        if job.caller.is_guest {
+            policy.priority = policy.priority.min(0);
+        }
+        self.accounts.enter(root, now);
         self.lanes_opened += 1;
         let key = LaneKey(self.lanes_opened);
         job.lanes.insert(open.lane, key);
-        self.lanes.insert(key, Lane::new(job_key, open, filter));
+        self.lanes.insert(key, Lane::new(job_key, root, open, filter));
         self.find_eligible(key);
         Ok(())
     }
 
-    fn enqueue(&mut self, key: Option<LaneKey>, Tasks { tasks, .. }: Tasks) -> Result<(), Status> {
+    fn enqueue(
+        &mut self,
+        key: Option<LaneKey>,
+        Tasks { tasks, doubted, .. }: Tasks,
+    ) -> Result<(), Status> {
         let Some((key, lane)) = key.and_then(|key| Some((key, self.lanes.get_mut(&key)?))) else {
             return Err(Status::invalid_argument("tasks came for a lane that is not open"));
         };
@@ -166,31 +176,39 @@ impl Scheduler {
         }
         let Some(mean) = body_bytes.checked_div(tasks.len() as u64) else { return Ok(()) };
         lane.body_bytes = mean;
+        let tasks = tasks.into_iter().map(|task| {
+            let failed_on = lane.failed_on.as_mut().and_then(|it| it.remove(&task.id));
+            lane.has_data |= failed_on.is_some();
+            Queued { task, kills: 0, refusers: failed_on.into_iter().collect() }
+        });
+        if doubted {
+            lane.doubts.marked.extend(tasks.map(|queued| (queued.task.id, queued)));
+            return Ok(());
+        }
         if lane.queue.is_empty() {
             self.turns.push_back(lane.policy.rank(), key);
         }
-        lane.queue.extend(tasks.into_iter().map(|task| Queued {
-            task,
-            kills: 0,
-            refusers: Box::default(),
-        }));
+        lane.queue.extend(tasks);
         Ok(())
     }
 
     fn cancel(&mut self, key: LaneKey, ids: Vec<u64>) {
-        let Some(lane) = self.lanes.get_mut(&key) else { return };
         let mut unsent = FxHashSet::from_iter(ids);
-        for (id, host) in &mut self.hosts {
-            let taken = host.change(key, |holding| {
+        for id in self.lanes[&key].holders.clone() {
+            let taken = self.change(id, key, |holding, lane| {
                 let mut take =
                     |id| holding.remove(id).map(|it| lane.held_bytes -= it.task.weight());
                 unsent.extract_if(|id| take(*id).is_some()).collect::<Vec<_>>()
             });
             if let Some(ids) = taken.filter(|ids| !ids.is_empty()) {
                 let cancel = to_host::Frame::Cancel(Cancel { lane: key.0, ids });
-                self.actions.push(Action::ToHost(*id, cancel));
+                self.actions.push(Action::ToHost(id, cancel));
             }
         }
+        let Some(lane) = self.lanes.get_mut(&key) else { return };
+        unsent.retain(|id| {
+            lane.doubts.remove(*id).map(|it| lane.held_bytes -= it.task.weight()).is_none()
+        });
         if unsent.is_empty() {
             return;
         }
@@ -204,12 +222,19 @@ impl Scheduler {
         }
     }
 
-    fn close_lane(&mut self, key: LaneKey) {
-        if self.lanes.remove(&key).is_some_and(|lane| !lane.queue.is_empty()) {
+    pub(super) fn close_lane(&mut self, key: LaneKey, now: Instant) {
+        let Some(lane) = self.lanes.get(&key) else { return };
+        // Hosts keep a lane that has moved until the next broker claims it, or it expires.
+        let has_moved = self.jobs[&lane.job].has_moved;
+        for id in lane.holders.iter().copied().chain(lane.doubts.awaited()).collect::<Vec<_>>() {
+            self.let_go(id, key);
+            let frame = to_host::Frame::Close(CloseLane { lane: key.0, keep: has_moved });
+            self.actions.push(Action::ToHost(id, frame));
+        }
+        let Some(lane) = self.lanes.remove(&key) else { return };
+        if !lane.queue.is_empty() {
             self.turns.retain(|other| other != key);
         }
-        for id in self.hosts.keys().copied().collect::<Vec<_>>() {
-            self.withdraw(key, id, "the lane is closed");
-        }
+        self.accounts.leave(lane.root, None, now);
     }
 }

@@ -12,6 +12,10 @@ use super::{HORIZON, lane::Queued};
 
 pub(super) struct Holding {
     pub policy: Arc<Policy>,
+    /// How many slots each task takes up here.
+    pub width: usize,
+    /// The serial of the last message that was passed on to the client.
+    pub heard: u64,
     tasks: FxHashMap<u64, Queued>,
     /// Those that have given up their slots to wait for other tasks.
     suspended: FxHashSet<u64>,
@@ -30,9 +34,11 @@ pub(super) struct Holding {
 }
 
 impl Holding {
-    pub fn new(policy: Arc<Policy>, now: Instant) -> Self {
+    pub fn new(policy: Arc<Policy>, width: usize, now: Instant) -> Self {
         Self {
             policy,
+            width,
+            heard: 0,
             tasks: FxHashMap::default(),
             suspended: FxHashSet::default(),
             cost: HORIZON,
@@ -60,7 +66,7 @@ impl Holding {
 
     /// How many slots those would fill.
     pub fn breadth(&self) -> usize {
-        self.active() * self.policy.width()
+        self.active() * self.width
     }
 
     pub fn backlog(&self) -> Duration {
@@ -71,12 +77,18 @@ impl Holding {
         self.tasks.values().map(|queued| &queued.task)
     }
 
+    pub fn contains(&self, id: u64) -> bool {
+        self.tasks.contains_key(&id)
+    }
+
     pub fn insert(&mut self, queued: Queued) {
         self.tasks.insert(queued.task.id, queued);
     }
 
     pub fn remove(&mut self, id: u64) -> Option<Queued> {
-        self.suspended.remove(&id);
+        if !self.suspended.is_empty() {
+            self.suspended.remove(&id);
+        }
         self.tasks.remove(&id)
     }
 

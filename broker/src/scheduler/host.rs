@@ -14,11 +14,7 @@ use jinni_proto::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{
-    HORIZON, Job, LaneKey,
-    holding::Holding,
-    lane::{Lane, Queued},
-};
+use super::{HORIZON, Job, LaneKey, holding::Holding, lane::Lane};
 
 /// A host that must first be sent the program counts as this much slower.
 const COLD_PENALTY: f64 = 4.0;
@@ -30,12 +26,15 @@ const USUAL_MBIT: f64 = 1000.0;
 
 pub(super) struct Host {
     pub item: Arc<Item>,
-    /// Zero until the host has said, and once it is draining.
+    pub name: String,
+    /// Zero until the host has said, and while it is paused or draining.
     pub slots: usize,
     preinstalled: String,
     /// The blobs that it has, by their numbers.
     stock: FxHashSet<u64>,
     draining: bool,
+    paused: bool,
+    refuses_guests: String,
     speed: f64,
     cores: f64,
     load: f64,
@@ -67,10 +66,13 @@ impl Host {
     pub fn new(item: Arc<Item>) -> Self {
         let mut host = Self {
             item: item.clone(),
+            name: String::new(),
             slots: 0,
             preinstalled: String::new(),
             stock: FxHashSet::default(),
             draining: false,
+            paused: false,
+            refuses_guests: String::new(),
             speed: 0.0,
             cores: 0.0,
             load: 0.0,
@@ -89,11 +91,13 @@ impl Host {
         self.cores = number(names::CORES).max(1.0);
         self.load = number(names::LOAD);
         self.mbit = number(names::BANDWIDTH);
-        self.item = item;
+        (self.name, self.item) = (item.name(), item);
     }
 
     pub fn welcome(&mut self, welcome: Welcome) {
-        self.slots = if self.draining { 0 } else { welcome.slots.min(MAX_SLOTS) as usize };
+        (self.paused, self.refuses_guests) = (welcome.paused, welcome.refuses_guests);
+        self.slots =
+            if self.draining || self.paused { 0 } else { welcome.slots.min(MAX_SLOTS) as usize };
         self.preinstalled = welcome.preinstalled;
         self.restock(welcome.stock.unwrap_or_default());
     }
@@ -119,10 +123,13 @@ impl Host {
     pub fn objection(&self, lane: &Lane, job: &Job) -> Option<Objection> {
         let Item { id, attributes, .. } = &*self.item;
         let is_refused = lane.allowed.as_ref().is_some_and(|allowed| !allowed.contains(id));
+        let refuses_guest = job.caller.is_guest && !self.refuses_guests.is_empty();
         let unfit = (lane.filter.mismatch(attributes))
             .or_else(|| is_refused.then(|| "the program's predicate rejects it".into()))
             .or_else(|| job.excluded.get(id).map(|(reason, _)| reason.clone()))
             .or_else(|| self.draining.then(|| "it is shutting down".into()))
+            .or_else(|| self.paused.then(|| "it is paused".into()))
+            .or_else(|| refuses_guest.then(|| self.refuses_guests.clone()))
             .or_else(|| lane.policy.shortfall(self.slots, attributes));
         let is_tied_up = |(name, needed): &(&String, &u64)| {
             let here = lane.policy.ancestors.iter().filter(|it| it.host == id.to_wire());
@@ -134,11 +141,12 @@ impl Host {
     }
 
     /// Whether the host can start the lane's tasks without being sent their program.
-    pub fn is_warm(&self, key: LaneKey, job: &Job) -> bool {
+    pub fn is_warm(&self, key: LaneKey, policy: &Policy, job: &Job) -> bool {
         let mut executables = job.program.builds.iter().filter_map(|it| it.executable.as_ref());
         self.holding(key).is_some_and(|holding| holding.proven)
+            || policy.command
             || job.program.is_preinstalled(&self.preinstalled)
-            || executables.any(|blob| self.has(blob, job.user))
+            || executables.any(|blob| self.has(blob, job.caller.user))
     }
 
     /// How fast one more task would run here, if `planned` others were sent first.
@@ -155,7 +163,7 @@ impl Host {
 
     /// How many tasks with this policy could start here at once.
     pub fn vacancies(&self, policy: &Policy) -> usize {
-        self.resources_for(policy).min(self.free_slots() / policy.width())
+        self.resources_for(policy).min(self.free_slots() / policy.width(self.slots))
     }
 
     /// How many more tasks with this policy there are resources for.
@@ -183,6 +191,15 @@ impl Host {
         (HORIZON * self.slots as u32).saturating_sub(ahead)
     }
 
+    /// The highest rank for which it has no headroom.
+    pub fn full_at(&self) -> Option<Rank> {
+        let mut room = HORIZON * self.slots as u32;
+        self.backlog.iter().rev().find_map(|(rank, backlog)| {
+            room = room.saturating_sub(*backlog);
+            room.is_zero().then_some(*rank)
+        })
+    }
+
     /// Whether its tasks of this rank have turned out far longer than they seemed when sent.
     pub fn is_swamped(&self, rank: Rank) -> bool {
         self.backlog.get(&rank).is_some_and(|backlog| *backlog > 3 * HORIZON * self.slots as u32)
@@ -201,7 +218,8 @@ impl Host {
     }
 
     pub fn open(&mut self, key: LaneKey, policy: Arc<Policy>, now: Instant) {
-        self.holdings.insert(key, Holding::new(policy, now));
+        let width = policy.width(self.slots);
+        self.holdings.entry(key).or_insert_with(|| Holding::new(policy, width, now));
     }
 
     /// The only way to change a holding, so that the sums stay right.
@@ -216,11 +234,9 @@ impl Host {
         Some(outcome)
     }
 
-    /// Forgets a lane, and returns its tasks. `None` if it was not open here.
-    pub fn close(&mut self, key: LaneKey) -> Option<Vec<Queued>> {
-        let tasks = self.change(key, Holding::remove_all)?;
+    /// Forgets a lane that has no tasks here.
+    pub fn close(&mut self, key: LaneKey) {
         self.holdings.remove(&key);
         self.backlog.retain(|_, backlog| !backlog.is_zero());
-        Some(tasks)
     }
 }

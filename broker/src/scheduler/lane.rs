@@ -11,9 +11,9 @@ use jinni_proto::{
     Pace, ServiceId,
     v1::{OpenLane, Policy, Task},
 };
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{HORIZON, JobKey};
+use super::{HORIZON, JobKey, account::Root, adoption::Doubts, conduct::Conduct};
 
 /// Bounds how many tasks a host holds for each slot, however short they are.
 const MAX_TASKS_PER_SLOT: u32 = 8192;
@@ -25,12 +25,19 @@ pub(super) struct Queued {
     pub task: Task,
     /// How often something outside has killed its runner.
     pub kills: u8,
-    /// The hosts that have had no room for its blobs.
+    /// The hosts that could not start it, or on which it failed.
     pub refusers: Box<[ServiceId]>,
+}
+
+impl Queued {
+    pub fn note_refusal(&mut self, host: ServiceId) {
+        self.refusers = [&self.refusers[..], &[host]].concat().into();
+    }
 }
 
 pub(super) struct Lane {
     pub job: JobKey,
+    pub root: Root,
     /// The client's number for it.
     pub number: u64,
     pub filter: Filter,
@@ -38,8 +45,17 @@ pub(super) struct Lane {
     pub allowed: Option<FxHashSet<ServiceId>>,
     pub policy: Arc<Policy>,
     /// The hosts that may take its tasks.
-    pub eligible: Vec<ServiceId>,
+    pub eligible: FxHashSet<ServiceId>,
+    /// The hosts on which it is open.
+    pub holders: FxHashSet<ServiceId>,
     pub queue: VecDeque<Queued>,
+    pub doubts: Doubts,
+    pub conduct: Conduct,
+    /// Where tasks have failed, if the client may send them again.
+    pub failed_on: Option<FxHashMap<u64, ServiceId>>,
+    /// How many tasks the client has said that it has, and how many are answered.
+    pub expected: u64,
+    pub answered: u64,
     /// The size of its unanswered tasks, queued or on hosts.
     pub held_bytes: usize,
     pub pace: Pace,
@@ -58,14 +74,21 @@ pub(super) struct Stall {
 }
 
 impl Lane {
-    pub fn new(job: JobKey, open: OpenLane, filter: Filter) -> Self {
+    pub fn new(job: JobKey, root: Root, open: OpenLane, filter: Filter) -> Self {
         Self {
             job,
+            root,
             number: open.lane,
             filter,
             allowed: open.restricted.then(FxHashSet::default),
             policy: open.policy.unwrap_or_default().into(),
-            eligible: Vec::new(),
+            eligible: FxHashSet::default(),
+            holders: FxHashSet::default(),
+            doubts: Doubts::default(),
+            conduct: Conduct::default(),
+            failed_on: open.retried.then(FxHashMap::default),
+            expected: open.expected,
+            answered: 0,
             queue: VecDeque::new(),
             held_bytes: 0,
             pace: Pace::default(),

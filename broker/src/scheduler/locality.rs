@@ -47,10 +47,11 @@ impl Scheduler {
         now: Instant,
     ) -> Vec<Queued> {
         let Some(lane) = self.lanes.get_mut(&key) else { return Vec::new() };
-        let Some(Job { user, idle_since, .. }) = self.jobs.get_mut(&lane.job) else {
+        let Some(Job { caller, idle_since, .. }) = self.jobs.get_mut(&lane.job) else {
             return Vec::new();
         };
-        let (host, user, Lane { queue, eligible, policy, .. }) = (&self.hosts[&id], *user, lane);
+        let (host, user) = (&self.hosts[&id], caller.user);
+        let Lane { queue, eligible, policy, conduct, .. } = lane;
         let since = idle_since.get(&id).filter(|_| reach == Reach::Far);
         let (waited, is_near) =
             (since.map_or(Duration::ZERO, |since| now - *since), reach == Reach::Near);
@@ -59,11 +60,17 @@ impl Scheduler {
             if queued.refusers.contains(&id) && willing().next().is_some() {
                 return false;
             }
+            if conduct.is_aside(id) && willing().any(|other| !conduct.is_aside(*other)) {
+                return false;
+            }
             let lacking = host.lacks(&queued.task, user);
             if lacking == 0 || is_near {
                 return lacking == 0;
             }
-            let least = willing().map(|it| self.hosts[it].lacks(&queued.task, user)).min();
+            let least = willing()
+                .filter(|it| !conduct.is_aside(**it))
+                .map(|it| self.hosts[it].lacks(&queued.task, user))
+                .min();
             let extra = lacking.saturating_sub(least.unwrap_or(lacking));
             extra == 0 || waited >= LEAST_WAIT + host.transfer_time(extra) * WAIT_PER_TRANSFER
         };
@@ -86,7 +93,7 @@ impl Scheduler {
         // Only a host that has had nothing of this lane carries its wait on to the next.
         if queue.is_empty() {
             idle_since
-                .retain(|id, _| self.hosts.get(id).is_some_and(|it| it.holding(key).is_none()));
+                .retain(|id, _| self.hosts.get(*id).is_some_and(|it| it.holding(key).is_none()));
         }
         picked
     }
@@ -94,18 +101,17 @@ impl Scheduler {
     /// Takes back the tasks that wait on a host for a blob which will not come.
     pub(super) fn on_shortage(&mut self, key: LaneKey, id: ServiceId, blob: &Blob, reason: &str) {
         let lane = &self.lanes[&key];
-        let user = self.jobs[&lane.job].user;
+        let user = self.jobs[&lane.job].caller.user;
         let lacks = |id: &ServiceId| !self.hosts[id].has(blob, user);
         let lacking: Box<[_]> = lane.eligible.iter().copied().filter(lacks).collect();
         // The blob may just have come from elsewhere, and a task have started.
-        let can_move = lacking.len() < lane.eligible.len() && !lane.policy.at_most_once;
-        let take = |holding: &mut Holding| {
+        let can_move = lacking.len() < lane.eligible.len() && !lane.policy.is_guarded();
+        let take = |holding: &mut Holding, _: &mut Lane| {
             let needy = holding.tasks().filter(|task| task.blobs().any(|it| it == blob));
             let ids: Vec<_> = needy.map(|task| task.id).collect();
             (Vec::from_iter(ids.iter().filter_map(|id| holding.remove(*id))), ids)
         };
-        let Some((mut tasks, ids)) = self.hosts.get_mut(&id).and_then(|it| it.change(key, take))
-        else {
+        let Some((mut tasks, ids)) = self.change(id, key, take) else {
             return;
         };
         self.actions.push(Action::ToHost(id, to_host::Frame::Cancel(Cancel { lane: key.0, ids })));
@@ -120,13 +126,10 @@ impl Scheduler {
     }
 
     /// The tasks that wait for blobs on `host`, and that an idle host could start at once.
-    pub(super) fn stranded(&self, host: &Host, key: LaneKey) -> Vec<u64> {
+    pub(super) fn stranded(&self, host: &Host, key: LaneKey, idle: &[&Host]) -> Vec<u64> {
         let lane = &self.lanes[&key];
-        let holding = host.holding(key).filter(|_| lane.has_data && lane.queue.is_empty());
-        let Some(holding) = holding else { return Vec::new() };
-        let user = self.jobs[&lane.job].user;
-        let hosts = lane.eligible.iter().map(|id| &self.hosts[id]);
-        let idle: Vec<_> = hosts.filter(|it| it.vacancies(&lane.policy) > 0).collect();
+        let Some(holding) = host.holding(key).filter(|_| lane.has_data) else { return Vec::new() };
+        let user = self.jobs[&lane.job].caller.user;
         let is_stranded = |task: &&Task| {
             host.lacks(task, user) > 0 && idle.iter().any(|other| other.lacks(task, user) == 0)
         };

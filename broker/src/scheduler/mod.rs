@@ -3,32 +3,43 @@
 //! `on_*` feeds it, [`Scheduler::schedule`] places what it can, [`Scheduler::drain_actions`] says
 //! what to send, and [`Scheduler::deadline`] says when to call `schedule` again.
 
+mod account;
+mod adoption;
 mod client_frames;
+mod conduct;
+mod fleet;
 mod holding;
 mod host;
 mod host_frames;
+mod job;
 mod lane;
 mod locality;
 mod placement;
 mod rebalance;
+mod report;
+mod results;
 mod sharing;
+mod stall;
 #[cfg(test)]
 mod tests;
 
 use std::{
     collections::BTreeMap,
-    sync::atomic::{AtomicU64, Ordering},
     time::{Duration, Instant},
 };
 
 use jinni_proto::{
-    ServiceId, Turns, UserId, Weigh, batches, limits,
-    v1::{CloseLane, Outcome, Program, Requeued, Results, failure::Cause, from_broker, to_host},
+    ServiceId, Turns, Weigh, batches, limits,
+    v1::{Outcome, Requeued, Results, failure::Cause, from_broker, to_host},
 };
 use rustc_hash::FxHashMap;
 
+pub use self::job::{Caller, JobKey};
 use self::{
-    host::Host,
+    account::Accounts,
+    fleet::Fleet,
+    holding::Holding,
+    job::Job,
     lane::{Lane, Queued},
     sharing::Offers,
 };
@@ -37,56 +48,46 @@ use self::{
 /// task counts as exactly this much, so such tasks go out one to a slot.
 const HORIZON: Duration = Duration::from_millis(20);
 
-/// One client's stream.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct JobKey(u64);
-
-impl JobKey {
-    pub fn unique() -> Self {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
-        Self(NEXT.fetch_add(1, Ordering::Relaxed))
-    }
-}
-
 /// A lane, as the broker numbers it toward hosts. Each client has numbers of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct LaneKey(u64);
 
+/// A frame to send.
 #[derive(Debug, PartialEq)]
-pub(crate) enum Action {
+pub enum Action {
+    /// On a job's stream.
     ToClient(JobKey, from_broker::Frame),
+    /// On a host's.
     ToHost(ServiceId, to_host::Frame),
 }
 
-struct Job {
-    user: UserId,
-    program: Program,
-    lanes: FxHashMap<u64, LaneKey>,
-    /// Hosts that could not run the program, why, and when to try them again.
-    excluded: FxHashMap<ServiceId, (String, Instant)>,
-    /// Since when each host has found no task whose blobs it has. It outlasts a lane, or a job of
-    /// many short maps would stay for ever on the host that it began on.
-    idle_since: FxHashMap<ServiceId, Instant>,
-}
-
+/// The broker's decisions.
 #[derive(Default)]
-pub(crate) struct Scheduler {
+pub struct Scheduler {
     jobs: FxHashMap<JobKey, Job>,
     lanes: FxHashMap<LaneKey, Lane>,
-    hosts: BTreeMap<ServiceId, Host>,
+    hosts: Fleet,
+    accounts: Accounts,
     /// Why hosts that are listed are not in `hosts`.
     unreachable: BTreeMap<ServiceId, String>,
+    /// When a host was last lost.
+    last_loss: Option<Instant>,
     /// The lanes that have queued tasks.
     turns: Turns<LaneKey>,
     offers: Offers,
     lanes_opened: u64,
     announced_slots: u32,
     next_review: Option<Instant>,
+    next_pulse: Option<Instant>,
     actions: Vec<Action>,
 }
 
 impl Scheduler {
+    /// Does what is due, and sends out the tasks that hosts have room for.
     pub fn schedule(&mut self, now: Instant) {
+        if self.next_pulse.take_if(|at| *at <= now).is_some() {
+            self.pulse(now);
+        }
         if self.next_review.take_if(|at| *at <= now).is_some() {
             self.review(now);
         }
@@ -97,12 +98,52 @@ impl Scheduler {
         }
     }
 
+    /// When there is next something to do, if nothing happens before.
     pub fn deadline(&self) -> Option<Instant> {
-        self.next_review.into_iter().chain(self.offers.deadline()).min()
+        [self.next_review, self.next_pulse, self.offers.deadline()].into_iter().flatten().min()
     }
 
+    /// What must be sent, in order.
     pub fn drain_actions(&mut self) -> impl Iterator<Item = Action> {
         self.actions.drain(..)
+    }
+
+    /// The only way to change what a host holds of a lane, so that every sum stays right.
+    fn change<T>(
+        &mut self,
+        id: ServiceId,
+        key: LaneKey,
+        change: impl FnOnce(&mut Holding, &mut Lane) -> T,
+    ) -> Option<T> {
+        let lane = self.lanes.get_mut(&key)?;
+        let account = self.accounts.get_mut(lane.root)?;
+        self.hosts.update(id, |host| {
+            host.change(key, |holding| {
+                account.backlog -= holding.backlog();
+                let outcome = change(holding, lane);
+                account.backlog += holding.backlog();
+                outcome
+            })
+        })?
+    }
+
+    /// Notes that a lane is open on a host.
+    fn hold(&mut self, id: ServiceId, key: LaneKey, now: Instant) {
+        if let Some(lane) = self.lanes.get_mut(&key) {
+            lane.holders.insert(id);
+            self.hosts.update(id, |host| host.open(key, lane.policy.clone(), now));
+        }
+    }
+
+    /// Notes that it no longer is, and returns the tasks that were there.
+    fn let_go(&mut self, id: ServiceId, key: LaneKey) -> Option<Vec<Queued>> {
+        let tasks = self.change(id, key, |holding, lane| {
+            lane.holders.remove(&id);
+            lane.doubts.note_heard(id, holding.heard);
+            holding.remove_all()
+        })?;
+        self.hosts.update(id, |host| host.close(key));
+        Some(tasks)
     }
 
     /// Puts tasks that a host has not started back at the front of their lane.
@@ -139,18 +180,12 @@ impl Scheduler {
         let failed =
             |queued: Queued| Outcome::failed(queued.task.id, cause, reason.into()).on(host);
         for outcomes in batches(tasks.into_iter().map(failed)) {
+            lane.answered += outcomes.len() as u64;
+            if let Some(account) = self.accounts.get_mut(lane.root) {
+                outcomes.iter().for_each(|it| account.history.note_failure(it.id, host, reason));
+            }
             let results = Results { lane: lane.number, outcomes, ..Results::default() };
             self.actions.push(Action::ToClient(lane.job, from_broker::Frame::Results(results)));
-        }
-    }
-
-    /// Closes a lane on one host, and finds others for what the host held of it.
-    fn withdraw(&mut self, key: LaneKey, id: ServiceId, reason: &str) {
-        let Some(host) = self.hosts.get_mut(&id) else { return };
-        if let Some(tasks) = host.close(key) {
-            let name = host.item.name();
-            self.actions.push(Action::ToHost(id, to_host::Frame::Close(CloseLane { lane: key.0 })));
-            self.rerun(key, tasks, &name, reason);
         }
     }
 
@@ -158,20 +193,20 @@ impl Scheduler {
     fn find_eligible(&mut self, key: LaneKey) {
         let Some(lane) = self.lanes.get_mut(&key) else { return };
         let job = &self.jobs[&lane.job];
-        let eligible = self.hosts.iter().filter(|(_, host)| host.objection(lane, job).is_none());
-        lane.eligible = eligible.map(|(id, _)| *id).collect();
+        let eligible = self.hosts.iter().filter(|host| host.objection(lane, job).is_none());
+        lane.eligible = eligible.map(|host| host.item.id).collect();
     }
 
     /// Tests every lane's filter against one host. Tasks never pay for this.
     fn reconsider(&mut self, id: ServiceId) {
-        let host = self.hosts.get(&id);
+        let host = self.hosts.get(id);
         for lane in self.lanes.values_mut() {
-            lane.eligible.retain(|other| *other != id);
-            if host.is_some_and(|host| host.objection(lane, &self.jobs[&lane.job]).is_none()) {
-                lane.eligible.push(id);
-            }
+            match host.is_some_and(|host| host.objection(lane, &self.jobs[&lane.job]).is_none()) {
+                true => lane.eligible.insert(id),
+                false => lane.eligible.remove(&id),
+            };
         }
-        let slots = self.hosts.values().map(|host| host.slots as u32).sum();
+        let slots = self.hosts.slots().try_into().unwrap_or(u32::MAX);
         if std::mem::replace(&mut self.announced_slots, slots) != slots {
             let announce = |job: &JobKey| Action::ToClient(*job, from_broker::Frame::Slots(slots));
             self.actions.extend(self.jobs.keys().map(announce));

@@ -39,9 +39,9 @@ impl Scheduler {
             return;
         }
         let idle_for = |(place, job): (usize, &JobKey)| {
-            let excluded = &self.jobs[job].excluded;
-            let usable = self.hosts.iter().filter(|(id, _)| !excluded.contains_key(id));
-            let idle: usize = usable.map(|(_, host)| host.free_slots()).sum();
+            let excluded = self.jobs[job].excluded.keys().filter_map(|id| self.hosts.get(*id));
+            let idle =
+                self.hosts.free_slots() - excluded.map(|host| host.free_slots()).sum::<usize>();
             (idle > 0).then_some((place, *job, idle as u32))
         };
         if let Some((place, job, idle)) = self.offers.open.iter().enumerate().find_map(idle_for) {

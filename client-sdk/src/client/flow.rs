@@ -1,13 +1,14 @@
 //! A lane as the engine's thread sees it: every unanswered task, and the credit at the broker.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use jinni_proto::{
-    BlobId, batches, limits,
+    BlobId, Pace, batches, limits,
+    tenure::{BROKER_FENCE, CUSTODY},
     v1::{
-        Allow, Cancel, CloseLane, Failure, OpenLane, Outcome, Output, Receipt, Task, Tasks,
-        failure::Cause, output::Kind, to_broker::Frame,
+        Allow, Cancel, CloseLane, Failure, Heard, HostRef, OpenLane, Outcome, Output, Receipt,
+        Reclaim, Results, Task, Tasks, failure::Cause, output::Kind, to_broker::Frame,
     },
 };
 use jinni_store::Parcel;
@@ -22,6 +23,10 @@ const CREDIT_TASKS: usize = 1 << 16;
 const CREDIT_BYTES: usize = 64 << 20;
 /// How often a task's result may be lost on its way here.
 const MAX_LOSSES: u8 = 3;
+/// A broker holds only this much work for each slot of a lane whose tasks, if it is lost, must wait
+/// for a fence or fail.
+const GUARDED_WORK: Duration = Duration::from_millis(50);
+const SHORTEST_GUARDED_TASK: Duration = Duration::from_micros(10);
 
 pub(super) struct Flow {
     lane: u64,
@@ -43,6 +48,23 @@ pub(super) struct Flow {
     /// Large results that are being fetched, and the receipts for the batches that named them.
     fetching: FxHashSet<u64>,
     receipts: Vec<Receipt>,
+    /// The serial of each host's last message.
+    heard: FxHashMap<Bytes, u64>,
+    /// From the loss of a broker until the next has been asked to adopt `sent`.
+    is_adrift: bool,
+    /// The tasks that went to a lost broker, and have not been answered since.
+    doubted: FxHashSet<u64>,
+    pace: Pace,
+    concluded: u64,
+}
+
+/// What a lane needs to know of its broker.
+#[derive(Clone, Copy)]
+pub(super) struct Terms {
+    /// How many slots the grid has, if the job could ever move to another broker.
+    pub movable_slots: Option<usize>,
+    /// How long ago the last broker that was lost had any word from this client.
+    pub since_parting: Duration,
 }
 
 impl Flow {
@@ -64,31 +86,30 @@ impl Flow {
             herald: Herald::new(lane),
             fetching: FxHashSet::default(),
             receipts: Vec::new(),
+            heard: FxHashMap::default(),
+            is_adrift: false,
+            doubted: FxHashSet::default(),
+            pace: Pace::default(),
+            concluded: 0,
         }
     }
 
     /// Trades answers for new tasks with the program, and says what the broker must now be told.
-    pub fn tend(&mut self, mut send: impl FnMut(Frame)) {
+    pub fn tend(&mut self, terms: Terms, mut send: impl FnMut(Frame)) {
         let lane = self.lane;
         let (has_room, cancelled) = self.visit_mailbox();
+        if self.has_tasks() && !std::mem::replace(&mut self.is_open, true) {
+            self.open(terms, &mut send);
+        }
         for ids in cancelled.chunks(limits::IDS_PER_MESSAGE) {
             send(Frame::Cancel(Cancel { lane, ids: ids.into() }));
         }
         let is_due =
             |it: &mut Receipt| has_room && !it.fetched.iter().any(|id| self.fetching.contains(id));
         self.receipts.extract_if(.., is_due).for_each(|receipt| send(Frame::Receipt(receipt)));
-        if !self.waiting.is_empty() && !std::mem::replace(&mut self.is_open, true) {
-            let Spec { filter, policy, predicates, .. } = &*self.spec;
-            let (filter, policy) = (filter.clone(), Some(policy.clone().into()));
-            send(Frame::Open(OpenLane {
-                lane,
-                filter,
-                policy,
-                restricted: !predicates.is_empty(),
-            }));
-        }
+        let window = self.window(terms);
         let next = || -> Option<Task> {
-            let has_credit = self.sent.len() < CREDIT_TASKS && self.sent_bytes < CREDIT_BYTES;
+            let has_credit = self.sent.len() < window && self.sent_bytes < CREDIT_BYTES;
             let submission = self.waiting.pop_front_if(|_| has_credit)?;
             let task = submission.to_wire();
             self.sent_bytes += submission.inline_bytes();
@@ -96,7 +117,73 @@ impl Flow {
             Some(task)
         };
         batches(std::iter::from_fn(next))
-            .for_each(|tasks| send(Frame::Tasks(Tasks { lane, tasks })));
+            .for_each(|tasks| send(Frame::Tasks(Tasks { lane, tasks, doubted: false })));
+    }
+
+    /// Tells a broker of the lane, and of the tasks that hosts may have from the last one.
+    fn open(&mut self, terms: Terms, send: &mut impl FnMut(Frame)) {
+        let (lane, Spec { filter, policy, predicates, retries, .. }) = (self.lane, &*self.spec);
+        send(Frame::Open(OpenLane {
+            lane,
+            filter: filter.clone(),
+            policy: Some(policy.clone().into()),
+            restricted: !predicates.is_empty(),
+            retried: *retries > 0,
+            expected: self.mailbox.expected().saturating_sub(self.concluded),
+        }));
+        if !std::mem::take(&mut self.is_adrift) {
+            return;
+        }
+        let unanswered = self.sent.values().filter(|task| !self.fetching.contains(&task.id));
+        batches(unanswered.map(Submission::to_wire))
+            .for_each(|tasks| send(Frame::Tasks(Tasks { lane, tasks, doubted: true })));
+        let wait = match policy.is_guarded() {
+            true => BROKER_FENCE.max(CUSTODY).saturating_sub(terms.since_parting),
+            false => Duration::ZERO,
+        };
+        let heard =
+            self.heard.iter().map(|(host, serial)| Heard { host: host.clone(), serial: *serial });
+        send(Frame::Reclaim(Reclaim {
+            lane,
+            wait_nanos: wait.as_nanos() as u64,
+            heard: heard.collect(),
+        }));
+    }
+
+    /// How many tasks may be out.
+    fn window(&self, terms: Terms) -> usize {
+        let policy = &self.spec.policy;
+        let slots = terms.movable_slots.filter(|_| policy.is_guarded() && !policy.start_at_once);
+        let Some(slots) = slots.map(|slots| slots.max(1)) else { return CREDIT_TASKS };
+        let each = self.pace.within(SHORTEST_GUARDED_TASK, GUARDED_WORK);
+        // A command's files come while the one before it runs.
+        let depth =
+            GUARDED_WORK.div_duration_f64(each) as usize + usize::from(!policy.at_most_once);
+        CREDIT_TASKS.min(slots * depth) + self.doubted.len() + self.fetching.len()
+    }
+
+    /// Notes a batch whose outcomes are about to be handed over, and keeps its receipt until its
+    /// large results are here and the program has room for more.
+    pub fn receive(&mut self, results: &Results) {
+        self.pace.observe(results);
+        let Some(host) = &results.host else { return };
+        let with_blobs = results.outcomes.iter().filter(|it| it.has_blobs());
+        let fetched: Vec<_> = with_blobs.map(|it| it.id).collect();
+        self.note_serial(&host.id, results.serial);
+        if results.serial != 0 || !fetched.is_empty() {
+            self.fetching.extend(&fetched);
+            let (lane, serial) = (self.lane, results.serial);
+            self.receipts.push(Receipt { lane, host: host.id.clone(), serial, fetched });
+        }
+    }
+
+    fn note_serial(&mut self, host: &Bytes, serial: u64) {
+        match self.heard.get_mut(host) {
+            _ if serial == 0 => {}
+            Some(heard) => *heard = serial,
+            // A slice would keep its whole receive buffer alive.
+            None => _ = self.heard.insert(Bytes::copy_from_slice(host), serial),
+        }
     }
 
     /// Hands over answers and events, and takes new tasks and cancellations. Returns whether the
@@ -143,19 +230,13 @@ impl Flow {
     }
 
     pub fn has_tasks(&self) -> bool {
-        !self.waiting.is_empty()
+        !self.waiting.is_empty() || (self.is_adrift && !self.sent.is_empty())
     }
 
     /// A blob that the task with this id needs or, if that has gone, any other.
     pub fn parcel(&self, id: u64, blob: BlobId) -> Option<Arc<Parcel>> {
         let mut tasks = self.sent.get(&id).into_iter().chain(self.sent.values());
         tasks.find_map(|task| task.parcel(blob)).cloned()
-    }
-
-    /// Keeps a receipt until its large results are here, and the program has room for more.
-    pub fn owe(&mut self, receipt: Receipt) {
-        self.fetching.extend(&receipt.fetched);
-        self.receipts.push(receipt);
     }
 
     /// Any news of a task from a host shows that it has started there.
@@ -167,7 +248,12 @@ impl Flow {
         }
     }
 
-    pub fn output(&mut self, output: &Output) {
+    pub fn output(&mut self, output: &Output, host: &HostRef) {
+        self.note_serial(&host.id, output.serial);
+        if output.first {
+            self.requeued(output.task, "its host or its broker was lost");
+        }
+        self.started(output.task, &inert(&host.name).into());
         let Some(task) = self.sent.get(&output.task).filter(|it| it.observer.is_some()) else {
             return;
         };
@@ -226,17 +312,19 @@ impl Flow {
         }
     }
 
-    /// The broker is gone: every unanswered task goes to the next one.
-    pub fn rewind(&mut self) {
-        for task in self.take_all_back().into_iter().rev() {
-            self.rerun(task, "an unknown host", "the broker was lost");
+    /// The broker is gone: every unanswered task goes to the next one, which asks hosts for it.
+    pub fn cast_adrift(&mut self) {
+        self.is_adrift |= std::mem::take(&mut self.is_open);
+        self.allowed.clear();
+        if self.spec.policy.is_guarded() {
+            self.doubted = self.sent.keys().copied().collect();
         }
-        self.visit_mailbox();
     }
 
     /// Answers every task with `error`, and says what to tell the broker. Later tasks reopen it.
     pub fn fail(&mut self, error: &Error) -> Option<Frame> {
-        let close = self.is_open.then_some(Frame::Close(CloseLane { lane: self.lane }));
+        let close =
+            self.is_open.then_some(Frame::Close(CloseLane { lane: self.lane, keep: false }));
         let mut doomed = self.take_all_back();
         loop {
             doomed.into_iter().for_each(|task| self.conclude(task, Err(error.clone().into())));
@@ -260,16 +348,21 @@ impl Flow {
     }
 
     fn conclude(&mut self, task: Submission, value: Result<Packed, Box<Error>>) {
+        self.concluded += 1;
         self.answers.extend(task.answer(value, &mut self.herald));
     }
 
     fn take_back(&mut self, id: u64) -> Option<Submission> {
+        if !self.doubted.is_empty() {
+            self.doubted.remove(&id);
+        }
         self.sent.remove(&id).inspect(|submission| self.sent_bytes -= submission.inline_bytes())
     }
 
     /// Forgets all that the broker has been told.
     fn take_all_back(&mut self) -> Vec<Submission> {
-        (self.is_open, self.sent_bytes) = (false, 0);
+        (self.is_open, self.is_adrift, self.sent_bytes) = (false, false, 0);
+        self.doubted.clear();
         self.allowed.clear();
         self.fetching.clear();
         self.receipts.clear();

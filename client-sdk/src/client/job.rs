@@ -3,12 +3,14 @@
 use std::{
     collections::HashSet,
     convert::Infallible,
+    pin::pin,
     sync::{Arc, Weak, atomic::Ordering},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use futures::{StreamExt, channel::oneshot, future::OptionFuture};
 use jinni_lookup::CacheEvents;
+use jinni_net::clock;
 use jinni_proto::{
     BlobId, ServiceId,
     v1::{
@@ -17,15 +19,15 @@ use jinni_proto::{
     },
 };
 use rustc_hash::FxHashMap;
-use tonic::Status;
+use tonic::{Code, Status};
 
 use super::{
     Command, Desk, Engine,
-    flow::Flow,
+    flow::{Flow, Terms},
     output::{Printer, notice},
     route::{PATIENCE, Route},
     session::{Session, refusal},
-    transfer::{Ending, Transferred},
+    transfer::{Ending, Transferred, Transfers},
 };
 use crate::{Error, HostInfo, blob::lost, error::inert, runner::Nest};
 
@@ -46,6 +48,12 @@ pub(super) struct Job {
     host_changes: Option<CacheEvents>,
     /// The children that the broker has been offered.
     offered: Option<&'static Nest>,
+    /// They outlast a broker.
+    transfers: Transfers,
+    /// How many brokers the job has been taken to.
+    epoch: u64,
+    /// When the last one was lost.
+    parting: Instant,
     printer: Printer,
     /// The exclusions that the user has been told of.
     told: HashSet<(String, String)>,
@@ -55,7 +63,22 @@ impl Job {
     pub fn new(desk: Arc<Desk>, engine: &Arc<Engine>, host: Option<ServiceId>) -> Self {
         let (route, engine) = (engine.route.clone(), Arc::downgrade(engine));
         let (flows, touched, host_changes, offered, printer, told) = Default::default();
-        Self { desk, route, engine, host, flows, touched, host_changes, offered, printer, told }
+        let (transfers, epoch, parting) = (Transfers::new(route.courier.clone()), 0, clock::now());
+        Self {
+            desk,
+            route,
+            engine,
+            host,
+            transfers,
+            epoch,
+            parting,
+            flows,
+            touched,
+            host_changes,
+            offered,
+            printer,
+            told,
+        }
     }
 
     /// With `started` it connects at once, and says how that went. Without, it waits for work.
@@ -66,7 +89,8 @@ impl Job {
             while started.is_none() && !self.has_work() {
                 self.desk.bell.notified().await;
             }
-            let opened = Session::open(&self.route, self.host, patience).await;
+            self.epoch += u64::from(self.host.is_none() && !self.route.is_embedded);
+            let opened = Session::open(&self.route, self.host, self.epoch, patience).await;
             opened.iter().for_each(|session| self.on_slots(session.slots));
             let outcome = opened.as_ref().map(drop).map_err(Error::clone);
             started.take().map(|started| started.send(outcome));
@@ -77,18 +101,33 @@ impl Job {
                     continue;
                 }
             };
-            self.touched.extend(self.flows.keys());
             let Err(status) = self.converse(&mut session).await;
+            (self.offered, self.parting, patience) = (None, clock::now(), OUTAGE_PATIENCE);
+            if status.code() == Code::Aborted {
+                drop(session);
+                return self.stay_cancelled(&Error::Aborted(inert(status.message()))).await;
+            }
             session.broker.inspect(|broker| self.route.brokers.set_aside(*broker));
-            (self.offered, patience) = (None, OUTAGE_PATIENCE);
             if let Some(error) = refusal(&status) {
                 self.fail_all(&error);
                 continue;
             }
-            self.flows.values_mut().for_each(Flow::rewind);
+            self.flows.values_mut().for_each(Flow::cast_adrift);
             if self.flows.values().any(Flow::has_tasks) {
-                notice("the broker has stopped answering; its tasks will start again on another");
+                notice("the broker has stopped answering; the job carries on with the next");
             }
+            // A broker that is only out of reach must not see the stream end, and kill the tasks,
+            // before the next has adopted them.
+            session.linger();
+        }
+    }
+
+    async fn stay_cancelled(&mut self, error: &Error) {
+        loop {
+            self.fail_all(error);
+            self.flows.retain(|_, flow| !flow.is_finished());
+            self.touched.clear();
+            self.desk.bell.notified().await;
         }
     }
 
@@ -104,16 +143,18 @@ impl Job {
     }
 
     async fn converse(&mut self, session: &mut Session) -> Result<Infallible, Status> {
+        let mut vanishing = pin!(session.vanishing(&self.route));
         loop {
             self.catch_up(session);
             tokio::select! {
+                () = &mut vanishing => return Err(Status::unavailable("it does not answer")),
                 () = self.desk.bell.notified() => {}
                 frame = session.frames.next() => {
                     if let Some(frame) = frame? {
                         self.on_frame(frame, session).await;
                     }
                 }
-                Some(transferred) = session.transfers.next() => self.on_transfer(transferred, session),
+                Some(transferred) = self.transfers.next() => self.on_transfer(transferred, session),
                 Some(_) = OptionFuture::from(self.host_changes.as_mut().map(StreamExt::next)) => {
                     let allow = |flow: &mut Flow| flow.allow(|| hosts(&self.route));
                     self.flows.values_mut().filter_map(allow).for_each(|frame| session.send(frame));
@@ -125,10 +166,18 @@ impl Job {
     /// Carries out the program's commands, and attends to the lanes that have news.
     fn catch_up(&mut self, session: &mut Session) {
         self.obey(|frame| session.send(frame));
+        let terms = Terms {
+            movable_slots: (self.epoch > 0).then(|| self.desk.slots.load(Ordering::Relaxed)),
+            since_parting: if self.epoch > 1 {
+                clock::now() - self.parting
+            } else {
+                Duration::ZERO
+            },
+        };
         for lane in self.touched.drain(..) {
             let Some(flow) = self.flows.get_mut(&lane) else { continue };
             let mut has_opened = false;
-            flow.tend(|frame| {
+            flow.tend(terms, |frame| {
                 has_opened |= matches!(frame, Frame::Open(_));
                 session.send(frame);
             });
@@ -175,7 +224,8 @@ impl Job {
     async fn on_frame(&mut self, frame: from_broker::Frame, session: &mut Session) {
         match frame {
             from_broker::Frame::Slots(slots) => self.on_slots(slots),
-            from_broker::Frame::Results(results) => self.on_results(results, session).await,
+            from_broker::Frame::Ping(ping) => session.send(Frame::Pong(ping)),
+            from_broker::Frame::Results(results) => self.on_results(results).await,
             from_broker::Frame::Output(output) => self.on_output(output, session).await,
             from_broker::Frame::BlobWanted(wanted) => _ = self.on_blob_wanted(wanted, session),
             from_broker::Frame::Stalled(stalled) => self.on_stalled(&stalled, session),
@@ -202,24 +252,23 @@ impl Job {
     fn on_slots(&mut self, slots: u32) {
         self.desk.slots.store(slots as usize, Ordering::Relaxed);
         self.flows.values().for_each(|flow| flow.mailbox.wake());
+        self.touched.extend(self.flows.keys());
     }
 
-    async fn on_results(&mut self, results: Results, session: &mut Session) {
-        let Results { lane, outcomes, host, credit, .. } = results;
-        self.printer.finish(lane, &outcomes).await;
+    async fn on_results(&mut self, results: Results) {
+        let lane = results.lane;
+        self.printer.finish(lane, &results.outcomes).await;
         self.touched.push(lane);
         let (Some(flow), engine) = (self.flows.get_mut(&lane), &self.engine) else { return };
+        flow.receive(&results);
+        let Results { outcomes, host, .. } = results;
         let Some(host) = host else { return outcomes.into_iter().for_each(|it| flow.answer(it)) };
-        let fetched: Vec<_> = outcomes.iter().filter(|it| it.has_blobs()).map(|it| it.id).collect();
-        if credit > 0 || !fetched.is_empty() {
-            flow.owe(Receipt { lane, host: host.id.clone(), credit, fetched });
-        }
         let name = inert(&host.name).into();
         for outcome in outcomes {
             flow.started(outcome.id, &name);
             if outcome.has_blobs() {
                 let (host, engine) = (*host.clone(), engine.clone());
-                session.transfers.collect((lane, &flow.closed), host, outcome, engine);
+                self.transfers.collect((lane, &flow.closed), host, outcome, engine);
             } else {
                 flow.answer(outcome);
             }
@@ -227,16 +276,15 @@ impl Job {
     }
 
     async fn on_output(&mut self, mut output: Output, session: &mut Session) {
-        let (lane, credit) = (output.lane, output.cost() as u64);
+        let Output { lane, serial, .. } = output;
         let (Some(host), Some(flow)) = (output.host.take(), self.touch(lane)) else { return };
-        flow.started(output.task, &inert(&host.name).into());
-        flow.output(&output);
+        flow.output(&output, &host);
         let printed = if flow.spec.is_quiet { Ok(()) } else { self.printer.print(output).await };
         match printed {
             Ok(()) => session.send(Frame::Receipt(Receipt {
                 lane,
                 host: host.id,
-                credit,
+                serial,
                 fetched: vec![],
             })),
             Err(error) => self.fail_lane(lane, &error, session),
@@ -250,7 +298,7 @@ impl Job {
             Some(id) => flow.parcel(id, BlobId::from_wire(blob.as_ref()).ok()?)?,
             None => session.executable.clone()?,
         };
-        session.transfers.deliver((lane, &flow.closed), host?, parcel);
+        self.transfers.deliver((lane, &flow.closed), host?, parcel);
         Some(())
     }
 

@@ -43,6 +43,8 @@ struct Mail {
     is_flagged: bool,
     /// How many tasks the engine's thread holds.
     unanswered: usize,
+    /// How many tasks the lane will have in all, at least.
+    expected: u64,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -125,6 +127,11 @@ impl Lane {
             self.mailbox.0.lock().answers.push(answer);
             self.mailbox.wake();
         }
+    }
+
+    pub fn expect(&self, tasks: usize) {
+        // An endless iterator says the most that it can.
+        self.mailbox.0.lock().expected = if tasks == usize::MAX { 0 } else { tasks as u64 };
     }
 
     pub fn flush(&self) {
@@ -217,6 +224,10 @@ impl Mailbox {
             self.wake();
         }
         visit
+    }
+
+    pub fn expected(&self) -> u64 {
+        self.0.lock().expected
     }
 
     pub fn wake(&self) {

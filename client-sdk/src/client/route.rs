@@ -11,8 +11,8 @@ use jinni_lookup::{Discovery, DiscoveryOptions, Item, LookupCache, Template};
 use jinni_net::{Connection, Dialer, Home, Identity, Listener};
 use jinni_node::{Node, NodeOptions};
 use jinni_proto::{
-    UserId, Value, names, service,
-    v1::{Build, HostsRequest, Program, broker_client::BrokerClient},
+    JobId, UserId, Value, names, service,
+    v1::{Build, HostsRequest, Program, Start, broker_client::BrokerClient},
 };
 use jinni_store::{Courier, Limits, Parcel};
 use tempfile::TempDir;
@@ -39,6 +39,8 @@ pub(crate) struct Route {
     pub courier: Courier,
     pub user: UserId,
     pub is_embedded: bool,
+    /// How this process's job is known to brokers.
+    pub(super) start: Start,
     pub(super) brokers: LookupCache,
     hosts: OnceLock<LookupCache>,
     preinstalled: String,
@@ -72,7 +74,8 @@ impl Route {
         let locators = options.lookups.iter().map(|text| jinni_net::parse_locator(text));
         let locators = locators.collect::<Result<_, _>>().map_err(Error::setup)?;
         let discovery = Discovery::for_client(token, home, locators).map_err(Error::setup)?;
-        let route = Self::new(discovery, options.preinstalled, None);
+        let mut route = Self::new(discovery, options.preinstalled, None);
+        (route.start.name, route.start.origin) = (options.name.unwrap_or_else(own_name), origin());
         route.settle(&route.brokers).await?;
         Ok((route, None))
     }
@@ -121,6 +124,7 @@ impl Route {
         Self {
             courier: Courier::new(discovery.dialer().clone(), local),
             user: discovery.dialer().identity().peer().user,
+            start: Start { job: JobId::random().to_wire(), ..Start::default() },
             is_embedded: preinstalled == EMBEDDED_LABEL,
             brokers: LookupCache::start(&discovery, Template::of_type(service::BROKER)),
             hosts: OnceLock::new(),
@@ -234,6 +238,22 @@ impl Route {
             }
         }
     }
+}
+
+/// The program's name, and a subcommand if it has one. Other arguments may be secret.
+fn own_name() -> String {
+    let mut words = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
+    let program = words.next().unwrap_or_default();
+    let program = program.rsplit('/').next().filter(|name| !name.is_empty()).unwrap_or("job");
+    match words.next().filter(|word| program == "jinni" && !word.starts_with('-')) {
+        Some(command) => format!("{program} {command}"),
+        None => program.into(),
+    }
+}
+
+fn origin() -> String {
+    let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    std::env::var("USER").map_or(machine.clone(), |user| format!("{user}@{machine}"))
 }
 
 /// The broker that reaches the most hosts; among equals, the one that others are using.

@@ -1,39 +1,59 @@
 //! A job's stream to one broker: one of the grid's, or a private one that knows a single host.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use futures::{StreamExt, stream::BoxStream};
-use jinni_broker::Broker;
+use jinni_broker::{Broker, Caller};
 use jinni_net::{Connection, Outbox};
 use jinni_proto::{
     ServiceId,
+    tenure::{CLIENT_LEAVE, PULSE},
     v1::{
-        FromBroker, HostRef, ToBroker, broker_client::BrokerClient, from_broker, to_broker::Frame,
+        FromBroker, HostRef, Start, ToBroker, broker_client::BrokerClient, from_broker,
+        to_broker::Frame,
     },
 };
 use jinni_store::Parcel;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tonic::{Code, Status};
 
-use super::{route::Route, transfer::Transfers};
+use super::route::Route;
 use crate::{Error, error::inert};
+
+/// How long the stream to a lost broker stays open.
+const LINGER: Duration = Duration::from_secs(5);
+/// For a broker that has accepted the connection to accept the job.
+const GREETING_PATIENCE: Duration = Duration::from_secs(3);
 
 pub(super) struct Session {
     pub broker: Option<ServiceId>,
     pub slots: u32,
     pub executable: Option<Arc<Parcel>>,
-    pub transfers: Transfers,
     pub frames: Frames,
     outbox: Outbox<ToBroker>,
+    /// Present if the broker is in another process.
+    connection: Option<Connection>,
     _private: Option<Broker>,
 }
 
-pub(super) struct Frames(BoxStream<'static, Result<FromBroker, Status>>);
+pub(super) struct Frames {
+    stream: BoxStream<'static, Result<FromBroker, Status>>,
+    has_spoken: Arc<AtomicBool>,
+}
 
 impl Frames {
     /// `None` is a later release's frame. Safe to cancel.
     pub async fn next(&mut self) -> Result<Option<from_broker::Frame>, Status> {
-        Ok(self.0.next().await.ok_or_else(|| Status::unavailable("it has stopped"))??.frame)
+        let message =
+            self.stream.next().await.ok_or_else(|| Status::unavailable("it has stopped"))??;
+        self.has_spoken.store(true, Relaxed);
+        Ok(message.frame)
     }
 }
 
@@ -42,12 +62,13 @@ impl Session {
     pub async fn open(
         route: &Route,
         host: Option<ServiceId>,
+        epoch: u64,
         patience: Duration,
     ) -> Result<Self, Error> {
         let deadline = Instant::now() + patience;
         route.code().await?;
         if let Some(host) = host {
-            let begun = timeout_at(deadline, Self::begin(route, Target::Host(host))).await;
+            let begun = timeout_at(deadline, Self::begin(route, Target::Host(host), epoch)).await;
             return begun.ok().and_then(Result::ok).ok_or_else(|| {
                 Error::Unreachable(format!("host {} is gone, or takes no tasks", host.short()))
             });
@@ -55,9 +76,16 @@ impl Session {
         loop {
             let connection = route.broker(deadline).await?;
             let broker = connection.peer().node.into();
-            let status = match Self::begin(route, Target::Broker(connection)).await {
-                Ok(session) => return Ok(session),
-                Err(status) => status,
+            let greeting = if route.is_embedded { patience } else { GREETING_PATIENCE };
+            let status = match timeout(
+                greeting,
+                Self::begin(route, Target::Broker(connection), epoch),
+            )
+            .await
+            {
+                Ok(Ok(session)) => return Ok(session),
+                Ok(Err(status)) => status,
+                Err(_) => Status::unavailable("it does not answer"),
             };
             if let Some(error) = refusal(&status) {
                 return Err(error);
@@ -69,10 +97,11 @@ impl Session {
         }
     }
 
-    async fn begin(route: &Route, target: Target) -> Result<Self, Status> {
+    async fn begin(route: &Route, target: Target, epoch: u64) -> Result<Self, Status> {
         let code = route.code().await.map_err(|error| Status::internal(error.to_string()))?;
         let (mut outbox, outgoing) = Outbox::new();
-        outbox.send(ToBroker { frame: Some(Frame::Start(code.program.clone())) });
+        let start = Start { program: Some(code.program.clone()), epoch, ..route.start.clone() };
+        outbox.send(ToBroker { frame: Some(Frame::Start(start)) });
         let (frames, connection, private) = match target {
             Target::Broker(connection) => {
                 let frames = BrokerClient::new(connection.clone()).run(outgoing).await?;
@@ -80,10 +109,12 @@ impl Session {
             }
             Target::Host(host) => {
                 let private = Broker::for_host(&route.discovery, host);
-                (private.attach(route.user, outgoing.map(Ok)).await?.boxed(), None, Some(private))
+                // The host knows a guest by its credential, whatever this says.
+                let caller = Caller { user: route.user, is_guest: false };
+                (private.attach(caller, outgoing.map(Ok)).await?.boxed(), None, Some(private))
             }
         };
-        let mut frames = Frames(frames);
+        let mut frames = Frames { stream: frames, has_spoken: Arc::default() };
         // Where tasks fail for want of a host, the host must have been found first.
         let needs_slots = private.is_some() || route.is_embedded;
         let slots = loop {
@@ -93,14 +124,44 @@ impl Session {
             }
         };
         let broker = connection.as_ref().map(|connection| connection.peer().node.into());
-        if let Some(connection) = connection {
+        if let Some(connection) = &connection {
             let (id, addresses) =
                 (connection.peer().node.to_wire(), vec![connection.address().into()]);
             route.courier.set_relay(HostRef { id, addresses, ..HostRef::default() });
         }
-        let (transfers, executable) =
-            (Transfers::new(route.courier.clone()), code.executable.clone());
-        Ok(Self { broker, slots, executable, transfers, frames, outbox, _private: private })
+        let (connection, executable) = (connection.filter(|_| epoch > 0), code.executable.clone());
+        Ok(Self { broker, slots, executable, frames, outbox, connection, _private: private })
+    }
+
+    /// Resolves once the broker has been silent for a lease, and takes no new connection either.
+    /// It counts pulses and not time, so that a client that has been asleep blames nobody.
+    pub fn vanishing(&self, route: &Route) -> impl Future<Output = ()> + use<> {
+        let (dialer, has_spoken) =
+            (route.discovery.dialer().clone(), self.frames.has_spoken.clone());
+        let broker = self.connection.as_ref().map(|it| ([it.address().to_owned()], it.peer().node));
+        async move {
+            let Some((address, node)) = broker else { return std::future::pending().await };
+            let mut missed = 0;
+            while missed < CLIENT_LEAVE.as_secs() / PULSE.as_secs() {
+                let next = Instant::now() + PULSE;
+                // After a short cut, an old connection can take seconds longer to recover than a new one.
+                let answers = missed > 1
+                    && matches!(
+                        timeout_at(next, dialer.dial(&address, Some(node))).await,
+                        Ok(Ok(_))
+                    );
+                sleep_until(next).await;
+                missed = if has_spoken.swap(false, Relaxed) || answers { 0 } else { missed + 1 };
+            }
+        }
+    }
+
+    /// Ends the stream a while from now, and says nothing more on it.
+    pub fn linger(self) {
+        tokio::spawn(async move {
+            sleep(LINGER).await;
+            drop(self);
+        });
     }
 
     pub fn send(&mut self, frame: Frame) {

@@ -45,9 +45,9 @@ impl Spec {
 
     /// What every task submitted from here has, whatever its options: its place under its parent.
     pub fn inherited(&self) -> Self {
-        let Policy { priority, depth, ancestors, lineage, .. } = self.policy.clone();
+        let Policy { priority, depth, ancestors, lineage, root, .. } = self.policy.clone();
         let priority = if self.scope.is_some() { priority } else { 0 };
-        let policy = Policy { priority, depth, ancestors, lineage, ..Policy::default() };
+        let policy = Policy { priority, depth, ancestors, lineage, root, ..Policy::default() };
         Self { policy, scope: self.scope.clone(), ..Self::default() }
     }
 

@@ -178,5 +178,9 @@ fn slots(grid: &Grid, host: &HostInfo) -> usize {
     let fitting = |(name, needed): (&String, &u64)| {
         capacity(host.attributes(), name).checked_div(*needed).map(|count| count as usize)
     };
-    policy.resources.iter().filter_map(fitting).fold(host.slots() / policy.width(), usize::min)
+    policy
+        .resources
+        .iter()
+        .filter_map(fitting)
+        .fold(host.slots() / policy.width(host.slots()), usize::min)
 }

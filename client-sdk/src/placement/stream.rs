@@ -112,7 +112,7 @@ impl<'a, T: Submit, E: From<Error>> Placed<'a, T, E> {
             self.has_news |= self.muster.replace(Duration::ZERO) != Some(Duration::ZERO);
             // With no host to choose, the broker has the tasks. It waits for one, or says why not.
             if self.outposts.iter().all(|outpost| outpost.is_retired) {
-                let slots = self.grid.slots() / self.grid.spec().policy.width();
+                let slots = self.grid.slots() / self.grid.spec().policy.width(self.grid.slots());
                 let name = "(any)".into();
                 let profile = Profile { name, slots, speed: 1.0, bandwidth_mbit: f64::INFINITY };
                 self.enlist(profile, Outpost::new(&self.grid, None));

@@ -1,6 +1,7 @@
 //! A program's other life: on a host it serves tasks, and its `main` never runs.
 
 mod executor;
+mod fence;
 mod luggage;
 mod nest;
 mod os;

@@ -34,6 +34,7 @@ use rustix::{
 use super::{
     Station,
     executor::{self, Bell},
+    fence,
     luggage::Luggage,
     os,
     reporter::Reporter,
@@ -75,13 +76,17 @@ pub(super) fn serve() -> io::Result<Infallible> {
     let bell = Bell::new(station, None);
     let waker = bell.clone().into();
 
-    let mut tickets = 0..;
+    let (mut tickets, mut is_fenced) = (0.., false);
     loop {
         let batch = match inbox.next()? {
             Some(Frame::Tasks(batch)) => batch,
             Some(Frame::Lane(lane)) => {
                 worker.is_listened = lane.policy.as_ref().is_some_and(|policy| policy.listened);
                 worker.is_member = lane.policy.as_ref().is_some_and(|it| !it.context.is_empty());
+                let has_commands = lane.policy.as_ref().is_some_and(|policy| policy.command);
+                if has_commands && !std::mem::replace(&mut is_fenced, true) {
+                    fence::watch(&station.turnstile)?;
+                }
                 *station.lane.lock() = lane;
                 continue;
             }

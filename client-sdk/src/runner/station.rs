@@ -145,6 +145,7 @@ impl Station {
             resources,
             mut ancestors,
             mut lineage,
+            root,
             ..
         } = *policy.unwrap_or_default();
         if !resources.is_empty() {
@@ -156,7 +157,14 @@ impl Station {
         // The member of a group runs again if a task that owns the group does.
         let is_never_repeated = at_most_once && !(start_at_once && depth > 0);
         let spec = Spec {
-            policy: Policy { priority, depth: depth + 1, ancestors, lineage, ..Policy::default() },
+            policy: Policy {
+                priority,
+                depth: depth + 1,
+                ancestors,
+                lineage,
+                root,
+                ..Policy::default()
+            },
             scope: Some(Arc::new(Scope::new(is_never_repeated, &self.nest))),
             nest: shares_process.then_some(&self.nest),
             ..Spec::default()

@@ -26,8 +26,9 @@ impl Host {
                 let task = lane.arriving.iter().find(|it| it.needs(blob)).map(|it| it.task.id);
                 if is_program || task.is_some() {
                     let (blob, task) = (Some(blob.to_wire()), task.filter(|_| !is_program));
-                    let wanted = BlobWanted { lane: key.number, blob, host: None, task };
-                    self.send(key.session, Frame::BlobWanted(wanted));
+                    self.tell(key, |lane| {
+                        Frame::BlobWanted(BlobWanted { lane, blob, host: None, task })
+                    });
                 }
             }
             Word::Trouble(error, retry) => {

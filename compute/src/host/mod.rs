@@ -1,6 +1,8 @@
 //! The task that owns a host's slots, lanes and runners.
 
+mod adoption;
 mod blobs;
+mod owner;
 mod reports;
 mod requests;
 mod review;
@@ -8,7 +10,7 @@ mod slots;
 
 use std::time::Instant;
 
-use jinni_net::{Alarm, Outbox};
+use jinni_net::{Alarm, Outbox, clock};
 use jinni_proto::{
     BlobId, Turns,
     v1::{FromHost, from_host::Frame, to_host},
@@ -18,8 +20,9 @@ use rustc_hash::FxHashMap;
 use tokio::sync::{mpsc, oneshot};
 use tonic::Status;
 
+pub use self::owner::{Adjustment, RunningTask, Survey};
 use crate::{
-    ComputeOptions, Surroundings,
+    ComputeOptions, Serials, Surroundings,
     data::{Depot, Word},
     lane::Lane,
     process::Report,
@@ -30,11 +33,20 @@ use crate::{
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct SessionId(pub u64);
 
-/// A lane, by its stream and that stream's number for it.
+/// A lane, for as long as it is on this host.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct LaneKey {
+pub(crate) struct LaneKey(u64);
+
+/// A lane as one broker knows it: by its stream, and that stream's number for it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Line {
     session: SessionId,
     number: u64,
+}
+
+struct Session {
+    outbox: SessionOutbox,
+    heard: Instant,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -50,6 +62,8 @@ pub(crate) enum Event {
     FromRunner(RunnerId, Report),
     /// Finish what runs, return the rest, and then drop the sender.
     Drain(oneshot::Sender<()>),
+    Adjust(Adjustment),
+    Survey(oneshot::Sender<Survey>),
 }
 
 pub(crate) struct Host {
@@ -57,8 +71,17 @@ pub(crate) struct Host {
     surroundings: Surroundings,
     depot: Depot,
     events: mpsc::Sender<Event>,
-    sessions: FxHashMap<SessionId, SessionOutbox>,
+    sessions: FxHashMap<SessionId, Session>,
     lanes: FxHashMap<LaneKey, Lane>,
+    lines: FxHashMap<Line, LaneKey>,
+    lanes_admitted: u64,
+    serials: Serials,
+    /// Pings count from here.
+    started: Instant,
+    next_pulse: Option<Instant>,
+    /// When it last had a task.
+    last_busy: Instant,
+    is_paused: bool,
     /// Lanes that may have tasks to start.
     turns: Turns<LaneKey>,
     runners: FxHashMap<RunnerId, Runner>,
@@ -75,7 +98,15 @@ impl Host {
         store: Store,
         events: mpsc::Sender<Event>,
     ) -> Self {
+        let started = clock::now();
         Self {
+            lines: FxHashMap::default(),
+            lanes_admitted: 0,
+            serials: Serials::new(fastrand::u64(..)),
+            started,
+            next_pulse: None,
+            last_busy: started,
+            is_paused: false,
             options,
             surroundings,
             depot: Depot::new(store, events.clone()),
@@ -94,16 +125,20 @@ impl Host {
     pub async fn run(mut self, mut inbox: mpsc::Receiver<Event>) {
         let mut events = Vec::new();
         let store = self.depot.store.clone();
-        let mut alarm = Alarm::default();
+        let mut alarm = Alarm::on(clock::now);
         loop {
             tokio::select! {
                 biased;
                 // First, so that brokers know of a blob before any result that names it.
                 stock = store.news() => self.broadcast(&Frame::Stock(stock)),
                 _ = inbox.recv_many(&mut events, usize::MAX) => {}
-                () = alarm.ring(self.next_review) => {}
+                () = alarm.ring(self.next_review.into_iter().chain(self.next_pulse).min()) => {}
             }
-            let now = Instant::now();
+            let now = clock::now();
+            // First, since what has queued during a long pause is no sign of life.
+            if let Some(due) = self.next_pulse.take_if(|at| *at <= now) {
+                self.pulse(now, now - due);
+            }
             for event in events.drain(..) {
                 self.handle(event, now);
             }
@@ -116,9 +151,9 @@ impl Host {
 
     fn handle(&mut self, event: Event, now: Instant) {
         match event {
-            Event::Opened(session, outbox) => self.on_opened(session, outbox),
+            Event::Opened(session, outbox) => self.on_opened(session, outbox, now),
             Event::FromSession(session, frame) => {
-                if let Err(fault) = self.on_request(session, frame) {
+                if let Err(fault) = self.on_request(session, frame, now) {
                     self.on_closed(session, Some(fault));
                 }
             }
@@ -126,17 +161,26 @@ impl Host {
             Event::OfDatum(lane, blob, word) => self.on_word(lane, blob, word),
             Event::FromRunner(runner, report) => self.on_report(runner, report, now),
             Event::Drain(done) => self.on_drain(done),
+            Event::Adjust(adjustment) => self.adjust(adjustment),
+            Event::Survey(reply) => drop(reply.send(self.survey(now))),
         }
     }
 
     fn send(&mut self, session: SessionId, frame: Frame) {
-        if let Some(outbox) = self.sessions.get_mut(&session) {
+        if let Some(Session { outbox, .. }) = self.sessions.get_mut(&session) {
             outbox.send(Ok(FromHost { frame: Some(frame) }));
         }
     }
 
+    /// Sends a lane's broker, if it has one, the frame that is made from its number for the lane.
+    fn tell(&mut self, key: LaneKey, frame: impl FnOnce(u64) -> Frame) {
+        if let Some(Line { session, number }) = self.lanes.get(&key).and_then(|lane| lane.line) {
+            self.send(session, frame(number));
+        }
+    }
+
     fn broadcast(&mut self, frame: &Frame) {
-        for outbox in self.sessions.values_mut() {
+        for Session { outbox, .. } in self.sessions.values_mut() {
             outbox.send(Ok(FromHost { frame: Some(frame.clone()) }));
         }
     }

@@ -30,7 +30,7 @@ impl Host {
             }
             Report::Pause(resume) => {
                 let lane = runner.lane.and_then(|key| self.lanes.get(&key));
-                runner.pause = lane.filter(|lane| lane.credit <= 0).map(|_| resume);
+                runner.pause = lane.filter(|lane| !lane.custody.has_credit()).map(|_| resume);
             }
             Report::Exited(status) => self.on_exit(id, &status),
         }
@@ -43,7 +43,7 @@ impl Host {
         (runner.is_suspended, lane.has_suspended) = (suspension.suspended, true);
         lane.put_back(runner.revoke());
         self.wake(key);
-        self.send(key.session, Frame::Suspension(Suspension { lane: key.number, ..suspension }));
+        self.tell(key, |lane| Frame::Suspension(Suspension { lane, ..suspension }));
     }
 
     fn on_results(&mut self, id: RunnerId, mut results: Results, now: Instant) {
@@ -66,6 +66,7 @@ impl Host {
             }
         }
         lane.pace.observe(&results);
+        self.last_busy = now;
         self.forward_results(key, results);
     }
 
@@ -91,26 +92,36 @@ impl Host {
     }
 
     fn forward_results(&mut self, key: LaneKey, mut results: Results) {
-        results.outcomes =
-            results.outcomes.into_iter().map(|it| it.on(&self.options.name)).collect();
-        let cost = results.cost();
-        self.send(
-            key.session,
-            Frame::Results(Results { lane: key.number, credit: cost as u64, ..results }),
-        );
-        self.change_credit(key, -(cost as isize));
+        let Some(lane) = self.lanes.get_mut(&key) else { return };
+        for failure in results.outcomes.iter_mut().filter_map(|it| it.failure.as_mut()) {
+            failure.host.clone_from(&self.options.name);
+        }
+        lane.custody.send_results(&mut results, &mut self.serials);
+        self.tell(key, |lane| Frame::Results(Results { lane, ..results }));
+        self.regulate(key);
     }
 
-    /// Takes credit from a lane, or returns some. A lane that has none starts no tasks.
-    pub(super) fn change_credit(&mut self, key: LaneKey, change: isize) {
+    fn forward_output(&mut self, id: RunnerId, mut output: Output) {
+        let Some(runner) = self.runners.get_mut(&id) else { return };
+        let Some((key, lane)) = runner.lane.and_then(|key| Some((key, self.lanes.get_mut(&key)?)))
+        else {
+            return;
+        };
+        output.first = runner.speaks_for(output.task);
+        lane.custody.send_output(&mut output, &mut self.serials);
+        self.tell(key, |lane| Frame::Output(Output { lane, ..output }));
+        self.regulate(key);
+    }
+
+    /// Pauses a lane that has run out of credit or of leave, and lets one that has both carry on.
+    pub(super) fn regulate(&mut self, key: LaneKey) {
         let Some(lane) = self.lanes.get_mut(&key) else { return };
-        let was_paused = lane.credit <= 0;
-        lane.credit = lane.credit.saturating_add(change);
-        let paused = lane.credit <= 0;
-        if paused == was_paused {
+        let is_halted = lane.halted.is_some() && lane.custody.leave().is_some();
+        let paused = !lane.custody.has_credit() || is_halted;
+        if std::mem::replace(&mut lane.is_paused, paused) == paused {
             return;
         }
-        self.send(key.session, Frame::Pause(Pause { lane: key.number, paused }));
+        self.tell(key, |lane| Frame::Pause(Pause { lane, paused }));
         if paused {
             return self.revoke(key);
         }
@@ -118,13 +129,5 @@ impl Host {
             runner.pause = None;
         }
         self.wake(key);
-    }
-
-    fn forward_output(&mut self, id: RunnerId, output: Output) {
-        if let Some(key) = self.runners.get(&id).and_then(|runner| runner.lane) {
-            let cost = output.cost();
-            self.send(key.session, Frame::Output(Output { lane: key.number, ..output }));
-            self.change_credit(key, -(cost as isize));
-        }
     }
 }

@@ -1,5 +1,7 @@
 //! What a host does with each thing that a broker asks of it, and when it is told to stop.
 
+use std::time::Instant;
+
 use jinni_proto::{
     limits,
     v1::{
@@ -11,29 +13,27 @@ use rustc_hash::FxHashSet;
 use tokio::sync::oneshot;
 use tonic::Status;
 
-use super::{Host, LaneKey, SessionId, SessionOutbox};
+use super::{Host, LaneKey, Line, Session, SessionId, SessionOutbox};
 use crate::{
     lane::{Held, Lane},
     runner::Runner,
 };
 
 impl Host {
-    pub(super) fn on_opened(&mut self, session: SessionId, outbox: SessionOutbox) {
-        self.sessions.insert(session, outbox);
+    pub(super) fn on_opened(&mut self, session: SessionId, outbox: SessionOutbox, now: Instant) {
+        self.sessions.insert(session, Session { outbox, heard: now });
         if self.is_draining {
             self.send(session, Frame::Draining(Draining {}));
         }
-        self.send(session, self.welcome());
+        self.send(session, self.welcome(true));
     }
 
     pub(super) fn on_closed(&mut self, session: SessionId, fault: Option<Status>) {
-        if let (Some(mut outbox), Some(fault)) = (self.sessions.remove(&session), fault) {
-            outbox.send(Err(fault));
-        }
-        for key in
-            self.lanes.keys().filter(|key| key.session == session).copied().collect::<Vec<_>>()
-        {
-            self.close_lane(key);
+        let Some(Session { mut outbox, heard }) = self.sessions.remove(&session) else { return };
+        fault.into_iter().for_each(|fault| outbox.send(Err(fault)));
+        let lines = self.lines.iter().filter(|(line, _)| line.session == session);
+        for key in lines.map(|(_, key)| *key).collect::<Vec<_>>() {
+            self.orphan(key, heard);
         }
     }
 
@@ -43,16 +43,26 @@ impl Host {
         &mut self,
         session: SessionId,
         frame: to_host::Frame,
+        now: Instant,
     ) -> Result<(), Status> {
-        let key = |number| LaneKey { session, number };
+        use to_host::Frame::{Admit, Cancel, Claim, Close, Pong, Recall, Receipt, Tasks};
+        let Some(Session { heard, .. }) = self.sessions.get_mut(&session) else { return Ok(()) };
+        *heard = now;
+        let line = |number| Line { session, number };
+        let key = |number| self.lines.get(&line(number)).copied();
         match frame {
-            _ if !self.sessions.contains_key(&session) => {}
-            to_host::Frame::Admit(admit) => self.admit(key(admit.lane), admit),
-            to_host::Frame::Tasks(tasks) => self.enqueue(key(tasks.lane), tasks)?,
-            to_host::Frame::Close(close) => self.close_lane(key(close.lane)),
-            to_host::Frame::Receipt(receipt) => self.on_receipt(key(receipt.lane), &receipt),
-            to_host::Frame::Cancel(cancel) => self.cancel(key(cancel.lane), &cancel.ids),
-            to_host::Frame::Recall(recall) => self.recall(key(recall.lane), &recall),
+            Admit(admit) => self.admit(line(admit.lane), admit, now),
+            Claim(claim) => self.on_claim(line(claim.lane), claim, now),
+            Pong(pong) => self.on_pong(session, &pong, now),
+            Tasks(tasks) if let Some(key) = key(tasks.lane) => self.enqueue(key, tasks, now)?,
+            Close(close) if let Some(key) = key(close.lane) => match close.keep {
+                true => self.orphan(key, now),
+                false => self.close_lane(key),
+            },
+            Receipt(receipt) if let Some(key) = key(receipt.lane) => self.on_receipt(key, &receipt),
+            Cancel(cancel) if let Some(key) = key(cancel.lane) => self.cancel(key, &cancel.ids),
+            Recall(recall) if let Some(key) = key(recall.lane) => self.recall(key, &recall),
+            Tasks(_) | Close(_) | Receipt(_) | Cancel(_) | Recall(_) => {}
         }
         Ok(())
     }
@@ -79,58 +89,71 @@ impl Host {
     /// Closes a lane whose program this host cannot run.
     pub(super) fn refuse(&mut self, key: LaneKey, reason: String) {
         self.return_unstarted(key);
+        self.tell(key, |lane| Frame::Refusal(Refusal { lane, reason }));
         self.close_lane(key);
-        self.send(key.session, Frame::Refusal(Refusal { lane: key.number, reason }));
     }
 
-    fn return_unstarted(&mut self, key: LaneKey) {
+    pub(super) fn return_unstarted(&mut self, key: LaneKey) {
         self.revoke(key);
         let Some(lane) = self.lanes.get_mut(&key) else { return };
         let tasks = lane.queue.drain(..).chain(lane.arriving.drain(..));
         let ids: Vec<_> = tasks.map(|held| held.task.id).collect();
         for ids in ids.chunks(limits::IDS_PER_MESSAGE) {
-            let returned = Returned { lane: key.number, ids: ids.into(), recalled: false };
-            self.send(key.session, Frame::Returned(returned));
+            self.tell(key, |lane| {
+                Frame::Returned(Returned { lane, ids: ids.into(), recalled: false })
+            });
         }
     }
 
-    fn welcome(&self) -> Frame {
+    pub(super) fn welcome(&self, with_stock: bool) -> Frame {
         Frame::Welcome(Welcome {
             slots: self.options.slots,
             preinstalled: self.options.preinstalled.clone(),
-            stock: Some(self.depot.store.stock()),
+            stock: with_stock.then(|| self.depot.store.stock()),
+            refuses_guests: self.options.refuses_guests.clone(),
+            paused: self.is_paused,
         })
     }
 
-    fn admit(&mut self, key: LaneKey, admit: AdmitLane) {
-        self.close_lane(key);
+    fn admit(&mut self, line: Line, admit: AdmitLane, now: Instant) {
+        if !self.make_way(line, &admit) {
+            return;
+        }
+        self.lanes_admitted += 1;
+        let key = LaneKey(self.lanes_admitted);
         let claim = |user, blob| self.depot.claim(key, user, blob);
-        match Lane::admit(admit, &self.options, claim) {
+        match Lane::admit(admit, &self.options, now, claim) {
             Ok(lane) => {
-                let Self { options, surroundings, .. } = self;
-                // It would wait for ever at the head of the line.
-                if let Some(reason) =
-                    lane.policy.shortfall(options.slots as usize, &surroundings.attributes)
-                {
-                    return self.refuse(key, reason);
-                }
                 self.lanes.insert(key, lane);
+                self.connect(key, line, now);
             }
-            Err(reason) => self.refuse(key, reason),
+            Err(reason) => {
+                self.send(line.session, Frame::Refusal(Refusal { lane: line.number, reason }))
+            }
         }
     }
 
-    fn enqueue(&mut self, key: LaneKey, Tasks { tasks, .. }: Tasks) -> Result<(), Status> {
+    fn enqueue(
+        &mut self,
+        key: LaneKey,
+        Tasks { tasks, .. }: Tasks,
+        now: Instant,
+    ) -> Result<(), Status> {
         let Some(lane) = self.lanes.get_mut(&key) else { return Ok(()) };
+        self.last_busy = now;
+        if lane.queue.is_empty() {
+            lane.served = now;
+        }
         lane.forget_spoiled(&tasks);
         for task in tasks {
             if task.has_blobs() {
                 lane.hold(task, |user, blob| self.depot.claim(key, user, blob))?;
             } else {
-                lane.queue.push_back(Held { task, data: Box::default() });
+                lane.queue.push_back(Held { task, data: Box::default(), has_spoken: false });
             }
         }
         self.wake(key);
+        self.return_misfits(key);
         Ok(())
     }
 
@@ -139,7 +162,8 @@ impl Host {
         for id in &receipt.fetched {
             lane.results.remove(id);
         }
-        self.change_credit(key, receipt.credit.try_into().unwrap_or(0));
+        lane.custody.acknowledge(receipt.serial);
+        self.regulate(key);
     }
 
     fn recall(&mut self, key: LaneKey, recall: &Recall) {
@@ -151,7 +175,7 @@ impl Host {
         let kept = lane.queue.len().saturating_sub(count.min(limits::IDS_PER_MESSAGE));
         let stranded = lane.arriving.extract_if(.., |it| recall.stranded.contains(&it.task.id));
         let ids = lane.queue.drain(kept..).chain(stranded).map(|held| held.task.id).collect();
-        self.send(key.session, Frame::Returned(Returned { lane: key.number, ids, recalled: true }));
+        self.tell(key, |lane| Frame::Returned(Returned { lane, ids, recalled: true }));
     }
 
     fn cancel(&mut self, key: LaneKey, ids: &[u64]) {
@@ -168,10 +192,11 @@ impl Host {
         lane.arriving.retain(|held| !ids.contains(&held.task.id));
     }
 
-    fn close_lane(&mut self, key: LaneKey) {
+    pub(super) fn close_lane(&mut self, key: LaneKey) {
         self.revoke(key);
         self.turns.retain(|other| other != key);
-        if self.lanes.remove(&key).is_some() {
+        if let Some(lane) = self.lanes.remove(&key) {
+            lane.line.map(|line| self.lines.remove(&line));
             // A runner that still works for the lane is in the middle of one of its tasks.
             self.runners.retain(|_, runner| runner.lane != Some(key));
         }

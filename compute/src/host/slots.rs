@@ -1,15 +1,20 @@
 //! Keeps a host's slots full: which lane gets a free one, and which runner serves it.
 
-use std::{io, time::Instant};
+use std::{
+    io,
+    time::{Duration, Instant},
+};
 
 use jinni_proto::{capacity, v1::Policy};
 
 use super::{Host, LaneKey, RunnerId};
-use crate::{gpus::Gpus, process::Reporter, runner::Runner};
+use crate::{gpus::Gpus, lane::Lane, process::Reporter, runner::Runner};
 
 /// Each task that waits for children keeps a process. Past this many at one depth, no more of that
 /// depth start. Deeper ones still do, so the waiting always ends.
 const SUSPENDED_PER_SLOT: usize = 8;
+/// A lane that has waited this long goes ahead of other jobs' lanes that are only deeper.
+const NEGLECT: Duration = Duration::from_millis(50);
 
 impl Host {
     pub(super) fn tend_slots(&mut self, now: Instant) {
@@ -17,7 +22,7 @@ impl Host {
             self.review(now);
         }
         self.turns.retain(|key| self.lanes.get(&key).is_some_and(|lane| lane.is_runnable()));
-        while let Some((place, key)) = self.next_to_start() {
+        while let Some((place, key)) = self.next_to_start(now) {
             self.turns.remove(place);
             if let Err(cause) = self.start(key, now) {
                 self.refuse(key, format!("the program does not start there: {cause}"));
@@ -37,7 +42,11 @@ impl Host {
     }
 
     pub(super) fn free_slots(&self) -> usize {
-        (self.options.slots as usize).saturating_sub(self.runners.values().map(Runner::slots).sum())
+        (self.options.slots as usize).saturating_sub(self.used_slots())
+    }
+
+    fn used_slots(&self) -> usize {
+        self.runners.values().map(Runner::slots).sum()
     }
 
     fn engaged(&self) -> impl Iterator<Item = &Runner> + Clone {
@@ -46,21 +55,38 @@ impl Host {
 
     /// The first lane in line that can start a task. A lane that waits for slots, or for a
     /// resource, keeps those behind it from taking them, so that a wide task does not starve.
-    fn next_to_start(&self) -> Option<(usize, LaneKey)> {
+    fn next_to_start(&self, now: Instant) -> Option<(usize, LaneKey)> {
         let mut claimed: Vec<&String> = Vec::new();
-        for (place, key) in self.turns.iter().enumerate() {
-            let policy = &self.lanes[&key].policy;
-            if self.is_crowded(policy) || claimed.iter().any(|it| policy.yields(it)) {
+        for (place, key) in self.neglected(now).into_iter().chain(self.turns.iter().enumerate()) {
+            let Lane { policy, code, .. } = &self.lanes[&key];
+            let is_at_limit = || {
+                self.engaged().filter(|it| it.lane == Some(key)).count() >= policy.most_per_host()
+            };
+            if self.is_crowded(policy)
+                || is_at_limit()
+                || claimed.iter().any(|it| policy.yields(it))
+            {
                 continue;
             }
             let earlier = claimed.len();
             claimed.extend(self.lacking(policy));
             if claimed.len() == earlier {
-                let fits = policy.start_at_once || policy.width() <= self.free_slots();
+                let fits = policy.start_at_once || code.cores <= self.free_slots();
                 return fits.then_some((place, key));
             }
         }
         None
+    }
+
+    fn neglected(&self, now: Instant) -> Option<(usize, LaneKey)> {
+        let (rank, first) = self.turns.get(0)?;
+        self.turns.iter().enumerate().skip(1).find(|(_, key)| {
+            let Lane { policy, served, .. } = &self.lanes[key];
+            policy.rank() < rank
+                && policy.rank().between_jobs() == rank.between_jobs()
+                && now - *served >= NEGLECT
+                && policy.root != self.lanes[&first].policy.root
+        })
     }
 
     fn is_crowded(&self, policy: &Policy) -> bool {
@@ -81,7 +107,8 @@ impl Host {
         let free = self.free_slots();
         let id = self.runner_for(key, now)?;
         if let (Some(lane), Some(runner)) = (self.lanes.get_mut(&key), self.runners.get_mut(&id)) {
-            let share = lane.queue.len().div_ceil((free / lane.policy.width()).max(1));
+            let share = lane.queue.len().div_ceil((free / lane.code.cores).max(1));
+            lane.served = now;
             runner.assign(key, lane);
             runner.feed(lane.queue.drain(..lane.depth().min(share)), now);
             if lane.is_runnable() {
@@ -95,7 +122,12 @@ impl Host {
     fn top_up(&mut self, now: Instant) {
         let first = self.turns.get(0).filter(|(rank, key)| !self.turns.has_rival(*rank, *key));
         let Some((_, key)) = first else { return };
+        // Slots may have been taken away, or given back to parents that woke.
+        if self.used_slots() > self.options.slots as usize || self.neglected(now).is_some() {
+            return;
+        }
         let Some(lane) = self.lanes.get_mut(&key) else { return };
+        lane.served = now;
         let depth = lane.depth();
         let share = lane.queue.len().div_ceil(self.options.slots as usize);
         for runner in self.runners.values_mut().filter(|runner| runner.lane == Some(key)) {

@@ -18,7 +18,7 @@ fn submit(rig: &mut Rig, blocks: impl IntoIterator<Item = u64>) {
         Task { id, handles: Some(Handles { handles }.into()), ..Task::default() }
     };
     let tasks = blocks.into_iter().map(task).collect();
-    rig.client_says(to_broker::Frame::Tasks(Tasks { lane: 1, tasks })).unwrap();
+    rig.client_says(to_broker::Frame::Tasks(Tasks { lane: 1, tasks, doubted: false })).unwrap();
 }
 
 fn two_hosts() -> (Rig, ServiceId, ServiceId) {
@@ -120,7 +120,7 @@ fn rounds_that_each_bring_new_parameters_move_no_block() {
             let handles = Handles { handles: vec![handle(id), handle(100 + round)] };
             Task { id, handles: Some(handles.into()), ..Task::default() }
         };
-        let tasks = Tasks { lane: 1, tasks: (0..4).map(task).collect() };
+        let tasks = Tasks { lane: 1, tasks: (0..4).map(task).collect(), doubted: false };
         rig.client_says(to_broker::Frame::Tasks(tasks)).unwrap();
         assert_eq!(rig.holds(fast), [3], "in round {round}");
         for host in [fast, slow, slow, slow] {

@@ -12,15 +12,15 @@ use std::{
 
 use jinni_lookup::Item;
 use jinni_proto::{
-    BlobId, ServiceId, UserId, Value, limits,
+    BlobId, JobId, ServiceId, UserId, Value, limits,
     v1::{
         Build, CloseLane, Draining, OpenLane, Outcome, Policy, Program, Refusal, Results, Returned,
-        Stock, Suspension, Task, Tasks, Welcome, failure::Cause, from_broker, from_host, to_broker,
-        to_host,
+        Start, Stock, Suspension, Task, Tasks, Welcome, failure::Cause, from_broker, from_host,
+        to_broker, to_host,
     },
 };
 
-use super::{Action, JobKey, Scheduler};
+use super::{Action, Caller, JobKey, Scheduler};
 
 const MICROSECOND: Duration = Duration::from_micros(1);
 const SECOND: Duration = Duration::from_secs(1);
@@ -50,11 +50,15 @@ impl Rig {
         let (job, user) = (JobKey::unique(), UserId::random());
         let mut scheduler = Scheduler::default();
         let build = Build { target: jinni_proto::target(), executable: Some(program().to_wire()) };
-        scheduler.on_job_started(job, user, Program { builds: vec![build], ..<_>::default() });
+        let (program, now) =
+            (Some(Program { builds: vec![build], ..<_>::default() }), Instant::now());
+        let start =
+            Start { program, job: JobId::random().to_wire(), name: "job".into(), ..<_>::default() };
+        scheduler.on_job_started(job, Caller { user, is_guest: false }, start, now).unwrap();
         let (held, recalls, answers, notices, grants, receipts) = Default::default();
         Self {
             scheduler,
-            now: Instant::now(),
+            now,
             job,
             user,
             next_task: 0,
@@ -94,7 +98,7 @@ impl Rig {
     fn lose(&mut self, host: ServiceId) {
         self.held.remove(&host);
         self.recalls.retain(|(other, ..)| *other != host);
-        self.scheduler.on_host_lost(host, None);
+        self.scheduler.on_host_lost(host, None, self.now);
         self.settle();
     }
 
@@ -132,7 +136,7 @@ impl Rig {
         let ids = self.next_task..self.next_task + count;
         self.next_task += count;
         let tasks = ids.map(|id| Task { id, ..Task::default() }).collect();
-        self.client_says(to_broker::Frame::Tasks(Tasks { lane, tasks })).unwrap();
+        self.client_says(to_broker::Frame::Tasks(Tasks { lane, tasks, doubted: false })).unwrap();
     }
 
     /// The host answers its oldest task.
@@ -175,14 +179,14 @@ impl Rig {
         for action in self.scheduler.drain_actions() {
             match action {
                 Action::ToHost(host, frame) => match (self.held.get_mut(&host).unwrap(), frame) {
-                    (held, to_host::Frame::Tasks(Tasks { lane, tasks })) => {
+                    (held, to_host::Frame::Tasks(Tasks { lane, tasks, .. })) => {
                         held.extend(tasks.iter().map(|task| (lane, task.id)));
                     }
                     (held, to_host::Frame::Close(close)) => held.retain(|it| it.0 != close.lane),
                     (held, to_host::Frame::Cancel(it)) => {
                         held.retain(|(_, id)| !it.ids.contains(id))
                     }
-                    (_, to_host::Frame::Receipt(it)) => self.receipts.push((it.credit, it.fetched)),
+                    (_, to_host::Frame::Receipt(it)) => self.receipts.push((it.serial, it.fetched)),
                     (_, to_host::Frame::Recall(it)) => {
                         self.recalls.push((host, it.lane, it.count as usize + it.stranded.len()));
                     }

@@ -169,9 +169,9 @@ fn closing_a_lane_or_ending_a_job_clears_the_hosts() {
         rig.open(lane, "");
         rig.submit(lane, 1);
     }
-    rig.client_says(to_broker::Frame::Close(CloseLane { lane: 0 })).unwrap();
+    rig.client_says(to_broker::Frame::Close(CloseLane { lane: 0, keep: false })).unwrap();
     assert_eq!(rig.holds(host), [1]);
-    rig.scheduler.on_job_ended(rig.job);
+    rig.scheduler.on_job_ended(rig.job, rig.now);
     rig.wait(SECOND);
     assert_eq!((rig.holds(host), rig.scheduler.deadline()), (vec![], None));
 }
@@ -182,7 +182,7 @@ fn a_clients_bad_frames_are_refused_with_their_cause() {
     rig.open(0, "");
     let tasks = |lane, bytes| {
         let task = Task { body: vec![0; bytes].into(), ..Task::default() };
-        to_broker::Frame::Tasks(Tasks { lane, tasks: vec![task] })
+        to_broker::Frame::Tasks(Tasks { lane, tasks: vec![task], doubted: false })
     };
     let open = |lane, filter: &str| {
         to_broker::Frame::Open(OpenLane { lane, filter: filter.into(), ..<_>::default() })

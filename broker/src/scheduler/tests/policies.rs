@@ -131,7 +131,7 @@ fn a_result_that_crossed_its_cancellation_returns_its_credit_and_is_forgotten() 
         vec![Outcome { id, large_value: Some(program().to_wire().into()), ..<_>::default() }];
     rig.host_says(
         host,
-        from_host::Frame::Results(Results { lane, outcomes, credit: 500, ..<_>::default() }),
+        from_host::Frame::Results(Results { lane, outcomes, serial: 500, ..<_>::default() }),
     );
     assert_eq!((rig.answers, rig.receipts), (vec![], vec![(500, vec![id])]));
 }

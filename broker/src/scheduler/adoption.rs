@@ -1,0 +1,253 @@
+//! Tasks that may be running where this broker cannot see: on a host that it has lost, or for a
+//! broker that the client has lost. Hosts are asked for them before they are run again.
+
+use std::time::{Duration, Instant};
+
+use jinni_proto::{
+    BadId, ServiceId, limits,
+    tenure::{CUSTODY, HOST_FENCE},
+    v1::{Cancel, Claim, Claimed, CloseLane, Dropped, Reclaim, to_host::Frame},
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Action, LaneKey, Scheduler, lane::Queued};
+
+/// How long other tasks wait for hosts that do not answer a claim.
+const CLAIM_PATIENCE: Duration = Duration::from_secs(1);
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub(super) struct Doubts {
+    /// Tasks that the client has marked, whose `Reclaim` has yet to come.
+    pub marked: FxHashMap<u64, Queued>,
+    batches: Vec<Batch>,
+    /// Whether hosts may have the lane unknown to this broker, and must be asked when they connect.
+    is_astray: bool,
+    /// The hosts that have been asked, and have not answered.
+    awaited: FxHashSet<ServiceId>,
+    /// The serial of each host's last message that reached the client.
+    heard: FxHashMap<ServiceId, u64>,
+}
+
+struct Batch {
+    tasks: FxHashMap<u64, Queued>,
+    /// The only host that can have them, and its name.
+    host: Option<(ServiceId, String)>,
+    reason: String,
+    /// They are given up at the first time if no answer is awaited, and else at the second.
+    until: [Instant; 2],
+}
+
+impl Doubts {
+    pub fn len(&self) -> usize {
+        self.marked.len() + self.batches.iter().map(|batch| batch.tasks.len()).sum::<usize>()
+    }
+
+    pub fn awaits(&self, id: ServiceId) -> bool {
+        !self.awaited.is_empty() && self.awaited.contains(&id)
+    }
+
+    pub fn awaited(&self) -> impl Iterator<Item = ServiceId> {
+        self.awaited.iter().copied()
+    }
+
+    pub fn note_heard(&mut self, id: ServiceId, serial: u64) {
+        if serial != 0 {
+            self.heard.insert(id, serial);
+        }
+    }
+
+    pub fn remove(&mut self, id: u64) -> Option<Queued> {
+        let mut batches = self.batches.iter_mut();
+        self.marked.remove(&id).or_else(|| batches.find_map(|batch| batch.tasks.remove(&id)))
+    }
+
+    pub fn explain(&self, now: Instant) -> impl Iterator<Item = String> {
+        self.batches.iter().filter(|batch| !batch.tasks.is_empty()).map(move |batch| {
+            format!(
+                "{} may still be running on {} ({}); the wait ends in {} s",
+                batch.tasks.len(),
+                batch.host(),
+                batch.reason,
+                (batch.until[1] - now).as_secs() + 1,
+            )
+        })
+    }
+}
+
+impl Batch {
+    fn host(&self) -> &str {
+        self.host.as_ref().map_or("an unknown host", |(_, name)| name)
+    }
+}
+
+impl Scheduler {
+    pub(super) fn on_reclaim(
+        &mut self,
+        key: LaneKey,
+        reclaim: &Reclaim,
+        now: Instant,
+    ) -> Result<(), BadId> {
+        let Some(lane) = self.lanes.get_mut(&key) else { return Ok(()) };
+        let doubts = &mut lane.doubts;
+        for heard in &reclaim.heard {
+            doubts.note_heard(ServiceId::from_wire(&heard.host)?, heard.serial);
+        }
+        let wait = Duration::from_nanos(reclaim.wait_nanos).min(LONGEST_WAIT);
+        doubts.is_astray = true;
+        doubts.batches.push(Batch {
+            tasks: std::mem::take(&mut doubts.marked),
+            host: None,
+            reason: "the broker was lost".into(),
+            until: [now + wait, now + wait.max(CLAIM_PATIENCE)],
+        });
+        for id in self.hosts.iter().map(|host| host.item.id).collect::<Vec<_>>() {
+            self.claim(key, id);
+        }
+        self.give_up_overdue(key, now);
+        Ok(())
+    }
+
+    /// Asks a host that has just connected for the lanes that it may have.
+    pub(super) fn claim_strays(&mut self, id: ServiceId) {
+        let strays = self.lanes.iter().filter(|(_, lane)| lane.doubts.is_astray);
+        for key in strays.map(|(key, _)| *key).collect::<Vec<_>>() {
+            self.claim(key, id);
+        }
+    }
+
+    fn claim(&mut self, key: LaneKey, id: ServiceId) {
+        let Some(lane) = self.lanes.get_mut(&key) else { return };
+        let job = &self.jobs[&lane.job];
+        let name = job.name(lane.number).filter(|_| !job.has_moved && !lane.holders.contains(&id));
+        if name.is_some() && lane.doubts.awaited.insert(id) {
+            let heard = lane.doubts.heard.get(&id).copied().unwrap_or(0);
+            let claim = Claim { lane: key.0, user: job.caller.user.to_wire(), name, heard };
+            self.actions.push(Action::ToHost(id, Frame::Claim(claim)));
+        }
+    }
+
+    pub(super) fn on_claimed(&mut self, id: ServiceId, claimed: Claimed, now: Instant) {
+        let key = LaneKey(claimed.lane);
+        if !self.lanes.get(&key).is_some_and(|lane| lane.doubts.awaits(id)) {
+            return;
+        }
+        if claimed.found {
+            self.hold(id, key, now);
+        }
+        let mut unknown = FxHashSet::from_iter(claimed.ids);
+        let is_queued = self.change(id, key, |holding, lane| {
+            holding.proven = true;
+            unknown.retain(|task| lane.doubts.remove(*task).map(|it| holding.insert(it)).is_none());
+            // It may have been given up, and not yet been sent elsewhere.
+            if !unknown.is_empty() {
+                for queued in std::mem::take(&mut lane.queue) {
+                    match unknown.remove(&queued.task.id) {
+                        true => holding.insert(queued),
+                        false => lane.queue.push_back(queued),
+                    }
+                }
+            }
+            holding.cost = lane.cost();
+            unknown.retain(|task| !holding.contains(*task));
+            !lane.queue.is_empty()
+        });
+        if is_queued == Some(false) {
+            self.turns.retain(|other| other != key);
+        }
+        for ids in Vec::from_iter(unknown).chunks(limits::IDS_PER_MESSAGE) {
+            self.actions
+                .push(Action::ToHost(id, Frame::Cancel(Cancel { lane: key.0, ids: ids.into() })));
+        }
+        if !claimed.partial {
+            self.lanes.entry(key).and_modify(|lane| _ = lane.doubts.awaited.remove(&id));
+            self.give_up(key, |batch, _| batch.host.as_ref().is_some_and(|(host, _)| *host == id));
+            self.give_up_overdue(key, now);
+        }
+    }
+
+    pub(super) fn on_dropped(&mut self, id: ServiceId, dropped: Dropped) {
+        let key = LaneKey(dropped.lane);
+        let Some(job) = self.lanes.get(&key).and_then(|lane| self.jobs.get_mut(&lane.job)) else {
+            return;
+        };
+        job.has_moved |= dropped.claimed;
+        let tasks = self.let_go(id, key).unwrap_or_default();
+        let name = self.hosts[&id].item.name();
+        match dropped.claimed {
+            // They stay on the books, and go nowhere, until the stream ends.
+            true => self.requeue(key, tasks),
+            false => self.rerun(key, tasks, &name, "it had lost the broker"),
+        }
+    }
+
+    /// Closes a lane on one host, and finds others for what the host held of it.
+    pub(super) fn withdraw(&mut self, key: LaneKey, id: ServiceId, reason: &str, now: Instant) {
+        let Some(tasks) = self.let_go(id, key) else { return };
+        self.actions.push(Action::ToHost(id, Frame::Close(CloseLane { lane: key.0, keep: false })));
+        if self.doubt(key, id, tasks, reason, now) {
+            // The answer shows that the host has closed it.
+            self.claim(key, id);
+        }
+    }
+
+    /// The host is no longer connected, and may or may not be running.
+    pub(super) fn lose_track_of(&mut self, id: ServiceId, now: Instant) {
+        for key in self.lanes.keys().copied().collect::<Vec<_>>() {
+            if let Some(tasks) = self.let_go(id, key) {
+                self.lanes.entry(key).and_modify(|lane| lane.doubts.is_astray = true);
+                self.doubt(key, id, tasks, "the host was lost", now);
+            }
+            if self.lanes.get_mut(&key).is_some_and(|lane| lane.doubts.awaited.remove(&id)) {
+                self.give_up_overdue(key, now);
+            }
+        }
+    }
+
+    /// A lost host's process is known to have ended, and its tasks with it.
+    pub fn on_host_dead(&mut self, id: ServiceId) {
+        for key in self.lanes.keys().copied().collect::<Vec<_>>() {
+            self.give_up(key, |batch, _| batch.host.as_ref().is_some_and(|(host, _)| *host == id));
+        }
+    }
+
+    /// Runs tasks again now if that is safe. Returns whether they must wait.
+    fn doubt(
+        &mut self,
+        key: LaneKey,
+        id: ServiceId,
+        tasks: Vec<Queued>,
+        reason: &str,
+        now: Instant,
+    ) -> bool {
+        let name = self.hosts[&id].item.name();
+        let Some(lane) = self.lanes.get_mut(&key) else { return false };
+        if tasks.is_empty() || !lane.policy.is_guarded() || self.jobs[&lane.job].epoch == 0 {
+            self.rerun(key, tasks, &name, reason);
+            return false;
+        }
+        let until = now + if lane.policy.command { HOST_FENCE } else { CUSTODY };
+        lane.doubts.is_astray = true;
+        lane.doubts.batches.push(Batch {
+            tasks: tasks.into_iter().map(|queued| (queued.task.id, queued)).collect(),
+            host: Some((id, name)),
+            reason: reason.into(),
+            until: [until; 2],
+        });
+        true
+    }
+
+    pub(super) fn give_up_overdue(&mut self, key: LaneKey, now: Instant) {
+        self.give_up(key, |batch, is_awaited| batch.until[usize::from(is_awaited)] <= now);
+    }
+
+    fn give_up(&mut self, key: LaneKey, is_over: impl Fn(&Batch, bool) -> bool) {
+        let Some(lane) = self.lanes.get_mut(&key) else { return };
+        let Doubts { batches, awaited, .. } = &mut lane.doubts;
+        let over = batches.extract_if(.., |batch| is_over(batch, !awaited.is_empty()));
+        for mut batch in over.collect::<Vec<_>>() {
+            let tasks = batch.tasks.drain().map(|(_, queued)| queued).collect();
+            self.rerun(key, tasks, batch.host(), &batch.reason);
+        }
+    }
+}

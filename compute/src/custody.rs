@@ -1,0 +1,198 @@
+//! What a host owes a lane's client, and how long the lane outlives its broker. It has no sockets,
+//! and is given the time.
+
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
+
+use jinni_proto::{
+    Weigh, limits,
+    tenure::{CUSTODY, HOST_LEAVE, PULSE},
+    v1::{AdmitLane, LaneName, Output, Results, from_host::Frame},
+};
+
+/// The results of shorter tasks are not kept: running them again costs less than a receipt.
+const WORTH_KEEPING: Duration = Duration::from_micros(250);
+/// Serials further apart than this are from different runs of the host.
+const SERIAL_SPAN: u64 = 1 << 48;
+
+/// Numbers a host's messages.
+pub struct Serials(u64);
+
+impl Serials {
+    /// `seed` must be random, so that no serial of an earlier run is taken for one of this.
+    pub fn new(seed: u64) -> Self {
+        Self(seed >> 1)
+    }
+
+    fn next(&mut self) -> u64 {
+        self.0 += 1;
+        self.0
+    }
+}
+
+/// One lane's messages that await receipts, and its leave to run.
+pub struct Custody {
+    name: Option<LaneName>,
+    is_command: bool,
+    is_guarded: bool,
+    /// In the order that they were sent.
+    unreceipted: VecDeque<Sent>,
+    credit: isize,
+    /// When its broker last said anything.
+    heard: Instant,
+    leave: Option<Instant>,
+}
+
+struct Sent {
+    serial: u64,
+    cost: usize,
+    /// Present if another broker may want it.
+    copy: Option<Frame>,
+}
+
+impl Custody {
+    /// For a lane on a host with this many slots.
+    pub fn new(admit: &AdmitLane, slots: u32, now: Instant) -> Self {
+        let policy = admit.policy.as_deref();
+        Self {
+            name: admit.name.clone(),
+            is_command: policy.is_some_and(|it| it.command),
+            is_guarded: policy.is_some_and(|it| it.is_guarded()),
+            unreceipted: VecDeque::new(),
+            credit: (limits::CREDIT_BYTES * slots.max(1) as usize) as isize,
+            heard: now,
+            leave: None,
+        }
+    }
+
+    /// What the lane is called, if it can outlive its broker.
+    pub fn name(&self) -> Option<&LaneName> {
+        self.name.as_ref()
+    }
+
+    /// Whether the client has room for more.
+    pub fn has_credit(&self) -> bool {
+        self.credit > 0
+    }
+
+    /// Whether its tasks run only on leave.
+    pub fn needs_leave(&self) -> bool {
+        self.is_command && self.name.is_some()
+    }
+
+    /// When its commands must be stopped; `None` before its first leave.
+    pub fn leave(&self) -> Option<Instant> {
+        self.leave
+    }
+
+    /// Whether its tasks may run now.
+    pub fn has_leave(&self, now: Instant) -> bool {
+        !self.needs_leave() || self.leave.is_some_and(|until| now < until)
+    }
+
+    /// When its tasks must be killed.
+    pub fn expiry(&self) -> Option<Instant> {
+        self.name.as_ref().map(|_| self.heard + if self.is_command { HOST_LEAVE } else { CUSTODY })
+    }
+
+    /// Its broker has said something.
+    pub fn hear(&mut self, now: Instant) {
+        self.heard = self.heard.max(now);
+    }
+
+    /// The host has been asleep for this long, and could not have heard anything. That is no
+    /// excuse for a command, which others have by now taken for dead.
+    pub fn excuse(&mut self, sleep: Duration, now: Instant) {
+        if !self.is_command && sleep > PULSE {
+            self.heard = now;
+        }
+    }
+
+    /// Its broker has answered the ping that was sent at `pinged`, and did not withhold this lane.
+    pub fn renew(&mut self, pinged: Instant) {
+        self.leave = self.leave.max(Some(pinged + HOST_LEAVE));
+    }
+
+    /// Numbers results that need a receipt.
+    pub fn send_results(&mut self, results: &mut Results, serials: &mut Serials) {
+        let least = WORTH_KEEPING.as_nanos() as u64 * results.outcomes.len() as u64;
+        // A crash or a time-out is reported with no time.
+        let is_dear = results.busy_nanos >= least || results.busy_nanos == 0;
+        let is_kept = self.name.is_some() && (self.is_guarded || is_dear);
+        let mut cost = results.cost();
+        if is_kept {
+            cost = cost.max(results.outcomes.iter().map(Weigh::weight).sum());
+        } else if cost == 0 {
+            return;
+        }
+        results.serial = serials.next();
+        let copy = is_kept.then(|| {
+            // The task may be on another host by now, and must not be claimed by this one.
+            let mut copy = results.clone();
+            copy.outcomes.retain(|outcome| !outcome.is_provisional());
+            Frame::Results(copy)
+        });
+        self.owe(Sent { serial: results.serial, cost, copy });
+    }
+
+    /// Numbers output.
+    pub fn send_output(&mut self, output: &mut Output, serials: &mut Serials) {
+        output.serial = serials.next();
+        let copy = self.name.as_ref().map(|_| Frame::Output(output.clone()));
+        self.owe(Sent { serial: output.serial, cost: output.cost(), copy });
+    }
+
+    /// The client has dealt with a message.
+    pub fn acknowledge(&mut self, serial: u64) {
+        if let Ok(place) = self.unreceipted.binary_search_by_key(&serial, |sent| sent.serial) {
+            self.credit += self.unreceipted.remove(place).map_or(0, |sent| sent.cost as isize);
+        }
+    }
+
+    /// Whether this lane is the one named, on whichever broker.
+    pub fn is_called(&self, name: &LaneName) -> bool {
+        self.name.as_ref().is_some_and(|ours| (&ours.job, ours.lane) == (&name.job, name.lane))
+    }
+
+    /// Whether the client has taken the lane to a later broker than the one that uses this name.
+    pub fn has_left(&self, name: &LaneName) -> bool {
+        self.name.as_ref().is_some_and(|ours| ours.epoch > name.epoch)
+    }
+
+    /// Gives the lane to a broker that calls it `lane`, and whose client has `heard` that serial.
+    /// Returns the tasks that are finished, and the messages to send again.
+    pub fn hand_over(
+        &mut self,
+        name: LaneName,
+        lane: u64,
+        heard: u64,
+        now: Instant,
+    ) -> (Vec<u64>, Vec<Frame>) {
+        (self.name, self.heard) = (Some(name), now);
+        self.unreceipted.retain(|sent| {
+            let is_new = heard == 0 || heard.wrapping_sub(sent.serial) >= SERIAL_SPAN;
+            let is_owed = is_new && sent.copy.is_some();
+            self.credit += if is_owed { 0 } else { sent.cost as isize };
+            is_owed
+        });
+        let mut finished = Vec::new();
+        let again = |frame| match frame {
+            Frame::Results(results) => {
+                finished.extend(results.outcomes.iter().map(|outcome| outcome.id));
+                Frame::Results(Results { lane, ..results })
+            }
+            Frame::Output(output) => Frame::Output(Output { lane, ..output }),
+            other => other,
+        };
+        let frames =
+            self.unreceipted.iter().filter_map(|sent| sent.copy.clone()).map(again).collect();
+        (finished, frames)
+    }
+
+    fn owe(&mut self, sent: Sent) {
+        self.credit -= sent.cost as isize;
+        self.unreceipted.push_back(sent);
+    }
+}
