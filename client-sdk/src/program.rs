@@ -1,10 +1,21 @@
-//! The running executable, as the code that travels to hosts.
+//! The running executable and its builds for other machines, as the code that travels to hosts.
 
-use std::{fs, io, sync::LazyLock};
+use std::{
+    env, fs, io,
+    path::{Path, PathBuf},
+    sync::{Arc, LazyLock},
+};
 
 use bytes::Bytes;
-use jinni_compute::wire::OWN_EXECUTABLE;
-use jinni_store::{Content, Original, Parcel};
+use jinni_compute::{
+    Platform,
+    wire::{BUILDS_VARIABLE, OWN_EXECUTABLE},
+};
+use jinni_proto::{
+    BlobId,
+    v1::{Build, Program},
+};
+use jinni_store::{Content, Original, Parcel, file_name};
 use object::{
     NativeEndian,
     elf::{FileHeader64, SHF_ALLOC, SHT_NOBITS, SHT_NULL},
@@ -14,14 +25,66 @@ use object::{
 
 use crate::{Error, runner};
 
-/// Reads and hashes what hosts are sent. It blocks.
-pub(crate) fn parcel() -> Result<Parcel, Error> {
-    let content = match without_debug_info(&map_own_executable()?) {
-        Some(image) => Content::Memory(image.into()),
-        // Hashed through its map, all of it would stay resident in every process that submits.
-        None => fs::File::open(OWN_EXECUTABLE).and_then(Content::of_file).map_err(Error::setup)?,
-    };
-    Ok(Parcel::from(Original::hash(content).map_err(Error::setup)?).compressible())
+/// The builds that `jinni cargo run` made for other kinds of machine. The variable also reaches the
+/// programs that this one starts, so only files with this program's name count.
+static CROSS_BUILDS: LazyLock<Result<Vec<(Platform, Bytes)>, Error>> = LazyLock::new(|| {
+    let Some(paths) = env::var_os(BUILDS_VARIABLE) else { return Ok(Vec::new()) };
+    let own = env::current_exe().map_err(Error::setup)?;
+    let paths = env::split_paths(&paths).filter(|path| path.file_name() == own.file_name());
+    paths.map(|path| map_build(&path)).collect()
+});
+
+/// One build of the program.
+pub(crate) struct Executable {
+    pub build: Build,
+    pub parcel: Arc<Parcel>,
+}
+
+/// Takes hold of the other builds, so that a rebuild while the program runs mixes no versions.
+pub(crate) fn hold_builds() {
+    LazyLock::force(&CROSS_BUILDS);
+}
+
+/// Where a runner's host keeps the builds of its program.
+pub(crate) fn stored_builds(program: &Program, blobs: &Path) -> Vec<PathBuf> {
+    let executables =
+        program.builds.iter().flat_map(|it| BlobId::from_wire(it.executable.as_ref()));
+    // A host that runs its own executable has fetched none.
+    executables.map(|blob| blobs.join(file_name(blob))).filter(|path| path.exists()).collect()
+}
+
+/// Reads and hashes what hosts are sent: this executable, and then the other builds, which for a
+/// runner are `stored`. It blocks.
+pub(crate) fn executables(stored: &[PathBuf]) -> Result<Vec<Executable>, Error> {
+    let file = map_own_executable()?;
+    // Hashed through its map, all of it would stay resident in every process that submits.
+    let content =
+        fs::File::open(OWN_EXECUTABLE).and_then(Content::of_file).map_err(Error::setup)?;
+    let needs = Platform::of_executable(&file).unwrap_or_else(Platform::here);
+    let own = Executable::new(&needs, &file, content)?;
+    let mut others = CROSS_BUILDS.clone()?;
+    for path in stored.iter().filter(|path| !path.ends_with(file_name(own.parcel.blob()))) {
+        others.push(map_build(path)?);
+    }
+    let read =
+        |(needs, file): (_, Bytes)| Executable::new(&needs, &file, Content::Memory(file.clone()));
+    [Ok(own)].into_iter().chain(others.into_iter().map(read)).collect()
+}
+
+impl Executable {
+    /// `whole` is the file, and is sent if there is no debug information to drop.
+    fn new(needs: &Platform, file: &[u8], whole: Content) -> Result<Self, Error> {
+        let content = without_debug_info(file).map_or(whole, |image| Content::Memory(image.into()));
+        let parcel = Parcel::from(Original::hash(content).map_err(Error::setup)?).compressible();
+        Ok(Self { build: needs.to_build(parcel.blob()), parcel: Arc::new(parcel) })
+    }
+}
+
+fn map_build(path: &Path) -> Result<(Platform, Bytes), Error> {
+    let refusal = |why: String| Error::Setup(format!("cannot use the build {path:?}: {why}"));
+    let file = jinni_store::map_file(path).map_err(|cause| refusal(cause.to_string()))?;
+    let needs = Platform::of_executable(&file);
+    Ok((needs.ok_or_else(|| refusal("it is not a 64-bit Linux executable".into()))?, file))
 }
 
 /// Whether `cargo test` built this executable, whose `main` then cannot have an attribute. Any
@@ -99,7 +162,7 @@ mod tests {
 
     #[test]
     fn the_image_that_travels_has_no_debug_info_and_still_runs() {
-        let image = parcel().unwrap().original().unwrap().read().unwrap();
+        let image = executables(&[]).unwrap()[0].parcel.original().unwrap().read().unwrap();
         let header = FileHeader64::<NativeEndian>::parse(&*image).unwrap();
         let table = header.sections(NativeEndian, &*image).unwrap();
         let size =

@@ -2,6 +2,7 @@
 
 use std::{
     collections::VecDeque,
+    hash::BuildHasher,
     path::PathBuf,
     sync::{Arc, Weak},
     time::{Duration, Instant},
@@ -12,9 +13,9 @@ use jinni_proto::{
     v1::{AdmitLane, Policy, Task},
 };
 use jinni_store::Pin;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
-use crate::{ComputeOptions, Custody, data::Datum, host::Line, wire::OWN_EXECUTABLE};
+use crate::{ComputeOptions, Custody, Platform, data::Datum, host::Line, wire::OWN_EXECUTABLE};
 
 /// A runner is sent this much work at once. Less would starve it; more could wait behind a slow task.
 pub(crate) const FEED: Duration = Duration::from_millis(8);
@@ -44,6 +45,8 @@ pub(crate) struct Code {
     pub user: UserId,
     /// `None` for the host's own executable.
     pub executable: Option<BlobId>,
+    /// A hash of all the program's builds, which a runner passes on to its tasks' children.
+    builds: u64,
     pub test_harness: bool,
     pub cores: usize,
     pub is_guest: bool,
@@ -60,7 +63,8 @@ pub(crate) struct Lane {
     /// When it last started a task, or began to wait for a slot.
     pub served: Instant,
     pub code: Code,
-    pub program: Option<Arc<Datum>>,
+    /// The program's builds, this host's first; none if it runs its own executable.
+    pub program: Vec<Arc<Datum>>,
     /// The blobs that its tasks need. Many tasks may need one.
     data: FxHashMap<BlobId, Weak<Datum>>,
     pub policy: Arc<Policy>,
@@ -83,7 +87,7 @@ impl Lane {
         admit: AdmitLane,
         options: &ComputeOptions,
         now: Instant,
-        claim: impl FnOnce(UserId, BlobId) -> Arc<Datum>,
+        claim: impl Fn(UserId, BlobId) -> Arc<Datum>,
     ) -> Result<Self, String> {
         let user = UserId::from_wire(&admit.user).map_err(|cause| cause.to_string())?;
         let program = admit.program.clone().unwrap_or_default();
@@ -91,15 +95,10 @@ impl Lane {
         if admit.guest && !options.refuses_guests.is_empty() {
             return Err(options.refuses_guests.clone());
         }
-        let executable = if policy.command || program.is_preinstalled(&options.preinstalled) {
-            None
+        let builds = if policy.command || program.is_preinstalled(&options.preinstalled) {
+            Vec::new()
         } else {
-            let target = jinni_proto::target();
-            let Some(build) = program.builds.iter().find(|build| build.target == target) else {
-                let built: Vec<_> = program.builds.iter().map(|it| it.target.as_str()).collect();
-                return Err(format!("it is {target}, and the program is for {}", built.join(", ")));
-            };
-            Some(BlobId::from_wire(build.executable.as_ref()).map_err(|cause| cause.to_string())?)
+            Platform::here().arrange(&program.builds)?
         };
         let custody = Custody::new(&admit, options.slots, now);
         Ok(Self {
@@ -110,12 +109,13 @@ impl Lane {
             served: now,
             code: Code {
                 user,
-                executable,
+                executable: builds.first().copied(),
+                builds: FxBuildHasher.hash_one(&builds),
                 test_harness: program.test_harness,
                 cores: policy.width(options.slots as usize),
                 is_guest: admit.guest,
             },
-            program: executable.map(|blob| claim(user, blob)),
+            program: builds.into_iter().map(|blob| claim(user, blob)).collect(),
             data: FxHashMap::default(),
             policy,
             briefing: admit,
@@ -128,7 +128,7 @@ impl Lane {
     }
 
     pub fn executable(&self) -> PathBuf {
-        self.program.as_ref().map_or(OWN_EXECUTABLE.into(), |program| program.pin.path())
+        self.program.first().map_or(OWN_EXECUTABLE.into(), |program| program.pin.path())
     }
 
     /// Whether a free slot could start one of its tasks.
@@ -137,7 +137,7 @@ impl Lane {
             && self.custody.has_credit()
             && self.halted.is_none()
             && self.line.is_some()
-            && self.program.as_ref().is_none_or(|program| program.is_ready())
+            && self.program.iter().all(|build| build.is_ready())
     }
 
     /// How many tasks one runner should hold.
@@ -168,7 +168,7 @@ impl Lane {
     pub fn will_free_room(&self) -> bool {
         let can_run =
             |held: &Held| !held.data.is_empty() && held.data.iter().all(|it| it.has_room());
-        let has_program = self.program.as_ref().is_none_or(|program| program.has_room());
+        let has_program = self.program.iter().all(|build| build.has_room());
         !self.results.is_empty()
             || (has_program && self.queue.iter().chain(&self.arriving).any(can_run))
     }

@@ -19,6 +19,8 @@ use crate::Turnstile;
 
 /// The running executable, even if a rebuild has replaced or deleted its file since.
 pub const OWN_EXECUTABLE: &str = "/proc/self/exe";
+/// Lists a program's builds for other kinds of machine, as `PATH` lists folders.
+pub const BUILDS_VARIABLE: &str = "JINNI_BUILDS";
 /// Tells a program that it is a runner. Its value is [`IN_MAIN`] or [`BEFORE_MAIN`].
 pub const RUNNER_VARIABLE: &str = "JINNI_RUNNER";
 /// The program's `main` is Jinni's, and will notice.

@@ -294,9 +294,10 @@ impl Job {
     fn on_blob_wanted(&mut self, wanted: BlobWanted, session: &mut Session) -> Option<()> {
         let BlobWanted { lane, blob, host, task } = wanted;
         let flow = self.flows.get(&lane)?;
+        let blob = BlobId::from_wire(blob.as_ref()).ok()?;
         let parcel = match task {
-            Some(id) => flow.parcel(id, BlobId::from_wire(blob.as_ref()).ok()?)?,
-            None => session.executable.clone()?,
+            Some(id) => flow.parcel(id, blob)?,
+            None => session.executables.iter().find(|build| build.blob() == blob)?.clone(),
         };
         self.transfers.deliver((lane, &flow.closed), host?, parcel);
         Some(())

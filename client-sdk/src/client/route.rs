@@ -1,6 +1,7 @@
 //! Finding a grid, or starting an embedded one, and choosing its broker.
 
 use std::{
+    path::PathBuf,
     sync::{Arc, OnceLock},
     time::Duration,
 };
@@ -12,7 +13,7 @@ use jinni_net::{Connection, Dialer, Home, Identity, Listener};
 use jinni_node::{Node, NodeOptions};
 use jinni_proto::{
     JobId, UserId, Value, names, service,
-    v1::{Build, HostsRequest, Program, Start, broker_client::BrokerClient},
+    v1::{HostsRequest, Program, Start, broker_client::BrokerClient},
 };
 use jinni_store::{Courier, Limits, Parcel};
 use tempfile::TempDir;
@@ -23,7 +24,10 @@ use tokio::{
 };
 
 use super::output::notice;
-use crate::{Error, GridOptions, program, runner::Station};
+use crate::{
+    Error, GridOptions, program,
+    runner::{self, Station},
+};
 
 /// How long a program waits to hear from its grid when it starts.
 pub(super) const PATIENCE: Duration = Duration::from_secs(3);
@@ -44,14 +48,16 @@ pub(crate) struct Route {
     pub(super) brokers: LookupCache,
     hosts: OnceLock<LookupCache>,
     preinstalled: String,
+    /// In a runner, the files of its program's builds.
+    stored_builds: Vec<PathBuf>,
     code: OnceCell<Code>,
     _node: Option<Node>,
 }
 
 pub(super) struct Code {
     pub program: Program,
-    /// `None` on an embedded grid, whose host has the program.
-    pub executable: Option<Arc<Parcel>>,
+    /// None on an embedded grid, whose host has the program.
+    pub executables: Vec<Arc<Parcel>>,
 }
 
 impl Route {
@@ -85,12 +91,11 @@ impl Route {
         let lane = station.lane.lock().clone();
         let dialer = Dialer::through(station.tunnel.clone()).map_err(Error::setup)?;
         let search = DiscoveryOptions { hints: station.setup.lookups.clone(), ..<_>::default() };
-        let route = Self::new(
-            Discovery::start(dialer, search),
-            lane.program.unwrap_or_default().preinstalled,
-            None,
-        );
-        Ok(Self { user: UserId::from_wire(&lane.user).map_err(Error::setup)?, ..route })
+        let own = lane.program.unwrap_or_default();
+        let stored_builds = program::stored_builds(&own, &runner::path(&station.setup.blobs));
+        let route = Self::new(Discovery::start(dialer, search), own.preinstalled, None);
+        let user = UserId::from_wire(&lane.user).map_err(Error::setup)?;
+        Ok(Self { user, stored_builds, ..route })
     }
 
     fn embed() -> Result<(Self, Option<TempDir>), Error> {
@@ -130,6 +135,7 @@ impl Route {
             hosts: OnceLock::new(),
             discovery,
             preinstalled,
+            stored_builds: Vec::new(),
             code: OnceCell::new(),
             _node: node,
         }
@@ -146,20 +152,17 @@ impl Route {
     /// The program, which is read when first needed.
     pub(super) async fn code(&self) -> Result<&Code, Error> {
         let read = || async {
-            let executable = match self.is_embedded {
-                true => None,
-                false => {
-                    Some(Arc::new(spawn_blocking(program::parcel).await.map_err(Error::setup)??))
-                }
+            let stored = self.stored_builds.clone();
+            let read = move || program::executables(&stored);
+            let executables = match self.is_embedded {
+                true => Vec::new(),
+                false => spawn_blocking(read).await.map_err(Error::setup)??,
             };
-            let build = |it: &Arc<Parcel>| Build {
-                target: jinni_proto::target(),
-                executable: Some(it.blob().to_wire()),
-            };
-            let builds = executable.iter().map(build).collect();
+            let (builds, executables) =
+                executables.into_iter().map(|it| (it.build, it.parcel)).unzip();
             let (preinstalled, test_harness) =
                 (self.preinstalled.clone(), program::is_test_harness()?);
-            Ok(Code { program: Program { builds, preinstalled, test_harness }, executable })
+            Ok(Code { program: Program { builds, preinstalled, test_harness }, executables })
         };
         self.code.get_or_try_init(read).await
     }

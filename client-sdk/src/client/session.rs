@@ -34,7 +34,7 @@ const GREETING_PATIENCE: Duration = Duration::from_secs(3);
 pub(super) struct Session {
     pub broker: Option<ServiceId>,
     pub slots: u32,
-    pub executable: Option<Arc<Parcel>>,
+    pub executables: Vec<Arc<Parcel>>,
     pub frames: Frames,
     outbox: Outbox<ToBroker>,
     /// Present if the broker is in another process.
@@ -129,8 +129,9 @@ impl Session {
                 (connection.peer().node.to_wire(), vec![connection.address().into()]);
             route.courier.set_relay(HostRef { id, addresses, ..HostRef::default() });
         }
-        let (connection, executable) = (connection.filter(|_| epoch > 0), code.executable.clone());
-        Ok(Self { broker, slots, executable, frames, outbox, connection, _private: private })
+        let (connection, executables) =
+            (connection.filter(|_| epoch > 0), code.executables.clone());
+        Ok(Self { broker, slots, executables, frames, outbox, connection, _private: private })
     }
 
     /// Resolves once the broker has been silent for a lease, and takes no new connection either.

@@ -30,6 +30,7 @@ static HAS_ENTRY: AtomicBool = AtomicBool::new(false);
 pub fn enter() {
     HAS_ENTRY.store(true, Ordering::Relaxed);
     serve_if_told(wire::IN_MAIN);
+    crate::program::hold_builds();
 }
 
 /// Whether this program's `main` has the attribute.

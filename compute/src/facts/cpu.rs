@@ -9,7 +9,8 @@ use std::{
 use sysinfo::{CpuRefreshKind, RefreshKind, System};
 
 pub(super) fn cores() -> u32 {
-    thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
+    let allowed = thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
+    allowed.min(super::slurm::Allocation::here().cores.unwrap_or(allowed))
 }
 
 pub(super) fn model() -> Option<String> {

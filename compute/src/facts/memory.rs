@@ -1,4 +1,4 @@
-//! The memory that this process may use: the machine's, within any cgroup limit.
+//! The memory that this process may use: the machine's, within any cgroup limit or Slurm job.
 
 use sysinfo::{CGroupLimits, MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, System};
 
@@ -6,6 +6,8 @@ pub(super) struct Memory {
     system: System,
     /// The cgroup's limit, if it is below the machine's memory.
     limit: Option<u64>,
+    /// What Slurm has given the job.
+    allotment: Option<u64>,
 }
 
 impl Memory {
@@ -18,11 +20,12 @@ impl Memory {
         system.refresh_processes_specifics(ProcessesToUpdate::Some(&this), false, nothing);
         let limit = cgroup(&system).map(|cgroup| cgroup.total_memory);
         let limit = limit.filter(|limit| *limit < system.total_memory());
-        (system.total_memory() > 0).then_some(Self { system, limit })
+        let allotment = super::slurm::Allocation::here().memory;
+        (system.total_memory() > 0).then_some(Self { system, limit, allotment })
     }
 
     pub(super) fn total(&self) -> u64 {
-        self.limit.unwrap_or(self.system.total_memory())
+        self.limit.unwrap_or(self.system.total_memory()).min(self.allotment.unwrap_or(u64::MAX))
     }
 
     /// What could be allocated now. File cache counts as free, since the kernel gives it up.
@@ -31,7 +34,7 @@ impl Memory {
         let within_limit = self.limit.map_or(u64::MAX, |limit| {
             limit.saturating_sub(cgroup(&self.system).map_or(0, |cgroup| cgroup.rss))
         });
-        self.system.available_memory().min(within_limit)
+        self.system.available_memory().min(within_limit).min(self.total())
     }
 }
 

@@ -4,6 +4,7 @@ mod cpu;
 mod gpu;
 mod load;
 mod memory;
+mod slurm;
 mod speed;
 
 use jinni_proto::{Attributes, Value, limits, names};
@@ -16,10 +17,11 @@ use sysinfo::System;
 /// |---|---|
 /// | `name` | The machine's host name |
 /// | `os`, `arch` | As in [`std::env::consts`] |
-/// | `cores` | Logical CPUs, within this process's affinity and cgroup quota |
+/// | `glibc` | The C library's version, as text, if it is GNU's |
+/// | `cores` | Logical CPUs, within this process's affinity, cgroup quota and Slurm job |
 /// | `cpu`, `cpu_features` | The model, if known, and a list of features as Rust spells them |
 /// | `speed` | One core's measured speed; an AMD Zen 5 server core scores about 1000 |
-/// | `memory_gib` | Memory, within this process's cgroup limit |
+/// | `memory_gib` | Memory, within this process's cgroup limit and Slurm job |
 /// | `gpus` | How many GPUs this process may use |
 /// | `gpu`, `gpu_memory_gib` | The model and memory of the one with the most memory, if any |
 ///
@@ -33,6 +35,7 @@ pub fn detect() -> Attributes {
         (names::NAME, Some(name.unwrap_or_else(|| "localhost".into()))),
         ("os", Some(std::env::consts::OS.into())),
         ("arch", Some(std::env::consts::ARCH.into())),
+        ("glibc", crate::Platform::here().glibc.map(|version| version.to_string().into())),
         (names::CORES, Some(cpu::cores().into())),
         ("cpu", cpu::model().and_then(|model| printable(&model))),
         ("cpu_features", Some(cpu::features().into())),

@@ -16,7 +16,7 @@ use crate::{
 impl Host {
     pub(super) fn on_word(&mut self, key: LaneKey, blob: BlobId, word: Word) {
         let Some(lane) = self.lanes.get_mut(&key) else { return };
-        let is_program = lane.code.executable == Some(blob);
+        let is_program = lane.program.iter().any(|build| build.blob() == blob);
         match word {
             Word::Arrived => {
                 lane.queue.extend(lane.arriving.extract_if(.., |held| held.is_ready()));

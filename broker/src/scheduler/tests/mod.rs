@@ -49,7 +49,7 @@ impl Rig {
     fn new() -> Self {
         let (job, user) = (JobKey::unique(), UserId::random());
         let mut scheduler = Scheduler::default();
-        let build = Build { target: jinni_proto::target(), executable: Some(program().to_wire()) };
+        let build = Build { executable: Some(program().to_wire()), ..<_>::default() };
         let (program, now) =
             (Some(Program { builds: vec![build], ..<_>::default() }), Instant::now());
         let start =
