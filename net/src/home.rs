@@ -14,7 +14,15 @@ use std::{
     env,
     fs::{self, DirBuilder, File, TryLockError},
     io::{self, Write},
-    os::unix::fs::DirBuilderExt,
+    os::{
+        fd::OwnedFd,
+        linux::net::SocketAddrExt,
+        unix::{
+            ffi::OsStrExt,
+            fs::DirBuilderExt,
+            net::{SocketAddr, UnixDatagram},
+        },
+    },
     path::{Path, PathBuf},
 };
 
@@ -78,7 +86,7 @@ pub struct Seat {
     pub key: NodeKey,
     /// Where to keep caches.
     pub folder: PathBuf,
-    _lock: File,
+    _lock: OwnedFd,
 }
 
 impl Home {
@@ -177,11 +185,8 @@ impl Home {
             number += 1;
             let folder = self.0.join("nodes").join(format!("{machine}-{role}-{number}"));
             make_private(&folder)?;
-            let lock = File::create(folder.join("lock")).map_err(at(&folder))?;
-            match lock.try_lock() {
-                Ok(()) => return Ok(Seat { key: node_key(&folder)?, folder, _lock: lock }),
-                Err(TryLockError::WouldBlock) => {}
-                Err(TryLockError::Error(cause)) => return Err(at(&folder)(cause)),
+            if let Some(lock) = try_lock(&folder).map_err(at(&folder))? {
+                return Ok(Seat { key: node_key(&folder)?, folder, _lock: lock });
             }
         }
     }
@@ -207,6 +212,25 @@ impl Home {
 
     fn grid_file(&self, grid: GridId, name: &str) -> PathBuf {
         self.0.join("grids").join(grid.to_string()).join(name)
+    }
+}
+
+/// Keeps other processes from a seat until the descriptor is closed. `None` if one has it.
+fn try_lock(folder: &Path) -> io::Result<Option<OwnedFd>> {
+    let file = File::create(folder.join("lock"))?;
+    match file.try_lock() {
+        Ok(()) => Ok(Some(file.into())),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        // Lustre and NFS are often mounted without locks. Only this machine's processes want the
+        // seat, and among them a socket's name serves as well.
+        Err(TryLockError::Error(_)) => {
+            let hash = blake3::hash(folder.canonicalize()?.as_os_str().as_bytes());
+            let name = SocketAddr::from_abstract_name(format!("jinni-seat-{hash}"))?;
+            match UnixDatagram::bind_addr(&name) {
+                Err(cause) if cause.kind() == io::ErrorKind::AddrInUse => Ok(None),
+                bound => bound.map(|socket| Some(socket.into())),
+            }
+        }
     }
 }
 

@@ -145,6 +145,14 @@ impl Node {
         self.compute.as_ref().map(Compute::store)
     }
 
+    /// Resolves once its host has had no work for this long; never, if it is no host.
+    pub async fn idled(&self, limit: Duration) {
+        let Some(compute) = &self.compute else { return std::future::pending().await };
+        while let Some(rest) = limit.checked_sub(compute.survey().await.idle) {
+            tokio::time::sleep(rest).await;
+        }
+    }
+
     /// Takes no more tasks, and waits for those that are running.
     pub async fn drain(&self) {
         self.holds.close();
