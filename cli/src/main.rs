@@ -1,6 +1,9 @@
 //! The `jinni` command.
 
 mod bench;
+mod cargo;
+mod deploy;
+mod disk;
 mod hosts;
 mod image;
 mod listing;
@@ -9,7 +12,9 @@ mod pi;
 mod resident;
 mod send;
 mod serve;
+mod service;
 mod services;
+mod settings;
 mod target;
 mod train;
 mod video;
@@ -36,11 +41,14 @@ struct Cli {
     /// Log details on stderr
     #[arg(long, short, global = true)]
     verbose: bool,
+    #[command(flatten)]
+    _settings: settings::SettingsArgs,
 }
 
 const ENVIRONMENT: &str = "Environment:
   JINNI_HOME   The state folder [default: ~/.local/share/jinni]
-  JINNI_TOKEN  A token to use in place of `jinni join`";
+  JINNI_TOKEN  A token to use in place of `jinni join`
+  JINNI_SLOTS, JINNI_LOOKUP, JINNI_CONFIG and so on stand for the options of `jinni up`";
 
 #[derive(Subcommand)]
 enum Command {
@@ -52,6 +60,18 @@ enum Command {
     Broker(ServeArgs),
     /// Serve as a host only
     Compute(ServeArgs),
+    /// Have systemd keep a node running on this machine
+    #[command(subcommand)]
+    Service(service::ServiceCommand),
+    /// Copy jinni to other machines over ssh, join them to this grid, and start a node on each
+    Deploy(deploy::DeployArgs),
+    /// The other machine's side of `jinni deploy`
+    #[command(subcommand, hide = true)]
+    Deployed(deploy::AgentCommand),
+    /// Run a Rust program as `cargo run` does, with a build for each kind of host on the grid
+    Cargo(cargo::CargoArgs),
+    /// Print a shell's completion script
+    Completions(settings::CompletionsArgs),
     /// Print a token with which other machines can join this grid
     Invite(membership::InviteArgs),
     /// Store a token, so that this machine uses its grid
@@ -80,7 +100,7 @@ enum Command {
 
 #[jinni::main]
 fn main() -> ExitCode {
-    let Cli { command, verbose } = Cli::try_parse().unwrap_or_else(|error| refuse(&error));
+    let Cli { command, verbose, .. } = settings::parse().unwrap_or_else(|error| refuse(&error));
     let is_server = matches!(
         command,
         Command::Up(_) | Command::Lookup(_) | Command::Broker(_) | Command::Compute(_)
@@ -116,6 +136,11 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Lookup(args) => block_on(serve::run(Roles::Lookup, args)),
         Command::Broker(args) => block_on(serve::run(Roles::Broker, args)),
         Command::Compute(args) => block_on(serve::run(Roles::Compute, args)),
+        Command::Service(command) => block_on(service::run(command)),
+        Command::Deploy(args) => block_on(deploy::run(args)),
+        Command::Deployed(command) => deploy::run_agent(command),
+        Command::Cargo(args) => block_on(cargo::run(args)),
+        Command::Completions(args) => settings::print_completions(args),
         Command::Invite(args) => membership::invite(args),
         Command::Join(args) => membership::join(args),
         Command::Leave => membership::leave(),

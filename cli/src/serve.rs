@@ -1,8 +1,9 @@
 //! `jinni up`, `lookup`, `broker` and `compute`.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, bail};
+use futures::future::OptionFuture;
 use jinni_compute::ComputeOptions;
 use jinni_lookup::DiscoveryOptions;
 use jinni_net::{
@@ -23,8 +24,9 @@ const NEARBY_PATIENCE: Duration = Duration::from_millis(1500);
 const LOOKUP_PATIENCE: Duration = Duration::from_secs(3);
 const START_UP: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Roles {
+    #[value(name = "up")]
     All,
     Lookup,
     Broker,
@@ -36,7 +38,8 @@ impl Roles {
         self == Self::All || self == role
     }
 
-    fn names(self) -> (&'static str, &'static str) {
+    /// The command, and what it serves as.
+    pub fn names(self) -> (&'static str, &'static str) {
         match self {
             Self::All => ("up", "lookup, broker and host"),
             Self::Lookup => ("lookup", "lookup"),
@@ -53,25 +56,31 @@ pub struct ServeArgs {
     new: bool,
     /// What to call this node [default: the machine's name]
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    name: Option<String>,
+    pub name: Option<String>,
     /// How many tasks to run at once [default: one for each core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(0..=4096))]
-    slots: Option<u32>,
+    pub slots: Option<u32>,
     /// An attribute for filters to test; it replaces a detected one
     #[arg(long = "attr", value_name = "KEY=VALUE", value_parser = parse_attribute)]
-    attributes: Vec<(String, Value)>,
+    pub attributes: Vec<(String, Value)>,
     /// The most disk space for cached programs and data, such as 500M or 100GiB [default: 20GiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     cache_size: Option<u64>,
+    /// Where to keep the cache [default: the state folder, or a local disk if that is shared]
+    #[arg(long, value_name = "FOLDER")]
+    cache_dir: Option<PathBuf>,
+    /// Stop once this host has had no task for this long, such as 90s or 10m
+    #[arg(long, value_name = "TIME", value_parser = parse_idle_time)]
+    idle_exit: Option<Duration>,
     /// The TCP port to serve on; 0 takes any free one
     #[arg(long, default_value_t = DEFAULT_PORT)]
-    port: u16,
+    pub port: u16,
     /// Serve and announce only on this network interface [default: all]
     #[arg(long = "interface", value_name = "NAME")]
-    interfaces: Vec<String>,
+    pub interfaces: Vec<String>,
     /// Also use the lookup at this address, for networks without multicast
     #[arg(long = "lookup", value_name = "HOST:PORT", value_parser = jinni_net::parse_locator)]
-    lookups: Vec<String>,
+    pub lookups: Vec<String>,
 }
 
 fn parse_attribute(text: &str) -> anyhow::Result<(String, Value)> {
@@ -82,6 +91,12 @@ fn parse_attribute(text: &str) -> anyhow::Result<(String, Value)> {
     }
     check_attribute(name, &value)?;
     Ok((name.to_owned(), value))
+}
+
+fn parse_idle_time(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().map(Duration::from_secs);
+    let time = seconds.or_else(|_| humantime::parse_duration(text)).ok();
+    time.filter(|time| time.as_secs() > 0).ok_or("expected a second or more, such as 90s or 10m")
 }
 
 pub async fn run(roles: Roles, args: ServeArgs) -> anyhow::Result<()> {
@@ -107,7 +122,11 @@ pub async fn run(roles: Roles, args: ServeArgs) -> anyhow::Result<()> {
         // `jinni invite` puts these in its tokens.
         home.remember(grid, &listener.locator()())?;
     }
-    let defaults = ComputeOptions::for_machine(&facts, seat.folder.clone());
+    let cache = match roles.include(Roles::Compute) {
+        true => crate::disk::cache_folder(&seat.folder, args.cache_dir.as_deref())?,
+        false => seat.folder.clone(),
+    };
+    let defaults = ComputeOptions::for_machine(&facts, cache);
     let compute = roles.include(Roles::Compute).then(|| ComputeOptions {
         slots: args.slots.unwrap_or(defaults.slots),
         cache: Limits { quota: args.cache_size.unwrap_or(defaults.cache.quota), ..defaults.cache },
@@ -131,11 +150,14 @@ pub async fn run(roles: Roles, args: ServeArgs) -> anyhow::Result<()> {
     let mut signals = Signals::catch()?;
     let node = Node::start(listener, dialer, options)?;
     tracing::info!("{name} is serving grid {} as {duties}, on port {port}", grid.short());
-    serve(node, &mut signals).await;
+    if let Err(cause) = crate::service::announce_ready() {
+        tracing::warn!("cannot tell the service manager that this node serves: {cause}");
+    }
+    serve(node, &mut signals, args.idle_exit).await;
     Ok(())
 }
 
-async fn serve(node: Node, signals: &mut Signals) {
+async fn serve(node: Node, signals: &mut Signals, idle_exit: Option<Duration>) {
     let settle = async {
         if let Err(cause) = node.discovery().first_lookup(LOOKUP_PATIENCE).await {
             tracing::warn!("{cause}\nStill looking.");
@@ -147,6 +169,9 @@ async fn serve(node: Node, signals: &mut Signals) {
     tokio::select! {
         () = signals.next() => {}
         () = settle => {}
+        Some(()) = OptionFuture::from(idle_exit.map(|limit| node.idled(limit))) => {
+            tracing::info!("this host has been idle for the time that --idle-exit allows");
+        }
     }
     tracing::info!("stopping once the running tasks have finished; signal again to stop now");
     tokio::select! {
@@ -157,7 +182,7 @@ async fn serve(node: Node, signals: &mut Signals) {
 }
 
 /// The grid to serve, which is created if this node can be its first.
-async fn membership(
+pub async fn membership(
     home: &Home,
     roles: Roles,
     args: &ServeArgs,

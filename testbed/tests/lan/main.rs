@@ -2,7 +2,9 @@
 
 mod bad_input;
 mod blobs;
+mod cluster;
 mod code;
+mod deploy;
 mod discovery;
 mod faults;
 mod groups;
@@ -15,6 +17,7 @@ mod placement;
 mod send;
 mod services;
 mod shortcuts;
+mod systemd;
 mod train;
 mod video;
 mod work;
