@@ -2,10 +2,12 @@
 //! best one that passes the task's filter.
 
 mod driver;
+mod jobs;
 mod proxies;
 mod scheduler;
 mod service;
 
 pub use driver::Standing;
+pub use jobs::JobsService;
 pub use scheduler::{Action, Caller, JobKey, Scheduler};
 pub use service::Broker;

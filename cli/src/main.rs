@@ -6,6 +6,7 @@ mod deploy;
 mod disk;
 mod hosts;
 mod image;
+mod jobs;
 mod listing;
 mod membership;
 mod pi;
@@ -82,6 +83,10 @@ enum Command {
     Hosts(hosts::HostsArgs),
     /// List the grid's services: its own nodes, and those that programs publish
     Services(services::ServicesArgs),
+    /// List the grid's jobs
+    Jobs(jobs::JobsArgs),
+    /// Show, wait for or cancel a job
+    Job(jobs::JobArgs),
     /// Compute pi on the grid
     Pi(pi::PiArgs),
     /// Put a file, or its blocks, in the hosts' caches, and report the time
@@ -146,6 +151,8 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Leave => membership::leave(),
         Command::Hosts(args) => block_on(hosts::run(args)),
         Command::Services(args) => block_on(services::run(args)),
+        Command::Jobs(args) => jobs::list(args),
+        Command::Job(args) => jobs::manage(args),
         Command::Pi(args) => pi::run(args),
         Command::Send(args) => send::run(args),
         Command::Train(args) => train::train(args),

@@ -46,6 +46,9 @@ pub enum Error {
     /// Somebody has cancelled the whole job.
     #[error("{0}")]
     Aborted(String),
+    /// No job has this id, or the job cannot do what was asked of it.
+    #[error("{0}")]
+    Job(String),
     /// No host can take the task, and none will come that can.
     #[error("{0}")]
     NoHost(String),

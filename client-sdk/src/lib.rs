@@ -41,6 +41,7 @@ mod grid;
 mod group;
 mod handle;
 mod host;
+pub mod jobs;
 mod lookup;
 mod map;
 mod options;

@@ -5,7 +5,7 @@ mod holds;
 
 use std::{io, sync::Arc, time::Duration};
 
-use jinni_broker::{Broker, Standing};
+use jinni_broker::{Broker, JobsService, Standing};
 use jinni_compute::{Compute, ComputeOptions, LoadMeter, Surroundings};
 use jinni_lookup::{Discovery, DiscoveryOptions, Item, ItemError, JoinManager, LookupService};
 use jinni_net::{Dialer, Listener, Server};
@@ -82,6 +82,7 @@ impl Node {
         let broker = broker.then(|| Broker::start(&discovery));
         if let Some(broker) = &broker {
             server = server.with(broker.clone().into_server());
+            server = server.with(JobsService::server(broker.clone()));
             types.push(service::BROKER.to_owned());
         }
         let start_host = |options: ComputeOptions| {

@@ -45,7 +45,7 @@ pub(crate) struct Route {
     pub is_embedded: bool,
     /// How this process's job is known to brokers.
     pub(super) start: Start,
-    pub(super) brokers: LookupCache,
+    pub brokers: LookupCache,
     hosts: OnceLock<LookupCache>,
     preinstalled: String,
     /// In a runner, the files of its program's builds.
@@ -139,6 +139,11 @@ impl Route {
             code: OnceCell::new(),
             _node: node,
         }
+    }
+
+    /// Who runs this process, and where.
+    pub fn origin(&self) -> &str {
+        &self.start.origin
     }
 
     /// Waits until a cache has heard from the grid's lookups.

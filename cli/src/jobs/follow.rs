@@ -1,0 +1,81 @@
+//! Following a job to its end, from one broker to the next.
+
+use std::{
+    io::{self, IsTerminal, Write},
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, bail};
+use futures::executor::block_on;
+use jinni::jobs::{Job, JobDetail, Jobs, State};
+
+use super::view;
+
+const POLL: Duration = Duration::from_millis(200);
+/// A job whose broker is lost comes to another well within this, if its client lives.
+const MOVE_PATIENCE: Duration = Duration::from_secs(30);
+
+pub fn wait(jobs: &Jobs, mut job: Job) -> anyhow::Result<()> {
+    while !has_ended(&job) {
+        sleep(POLL);
+        refresh(jobs, &mut job, &mut { u64::MAX })?;
+    }
+    let id = job.id.short();
+    match (job.summary.state(), job.summary.failed) {
+        (State::Cancelled, _) => bail!("job {id} was cancelled"),
+        (_, 0) => Ok(()),
+        (_, failed) => bail!("{failed} of job {id}'s tasks failed; see `jinni job {id} show`"),
+    }
+}
+
+pub fn logs(jobs: &Jobs, mut job: Job, follow: bool) -> anyhow::Result<()> {
+    let (mut offset, mut stdout) = (0, io::stdout());
+    loop {
+        let JobDetail { output, output_offset, .. } = refresh(jobs, &mut job, &mut offset)?;
+        if output_offset > offset {
+            let missed = output_offset - offset;
+            eprintln!("jinni: {missed} bytes are left out; a broker keeps the last 64 KiB");
+        }
+        offset = output_offset + output.len() as u64;
+        if stdout.is_terminal() {
+            let text = String::from_utf8_lossy(&output);
+            write!(stdout, "{}", view::escape(&text, &['\n', '\t']))?;
+        } else {
+            stdout.write_all(&output)?;
+        }
+        stdout.flush()?;
+        if !follow || has_ended(&job) {
+            return Ok(());
+        }
+        sleep(POLL);
+    }
+}
+
+fn has_ended(job: &Job) -> bool {
+    matches!(job.summary.state(), State::Ended | State::Cancelled)
+}
+
+/// Asks the job's broker, or the one that it has moved to, whose output begins anew.
+fn refresh(jobs: &Jobs, job: &mut Job, output_from: &mut u64) -> anyhow::Result<JobDetail> {
+    let deadline = Instant::now() + MOVE_PATIENCE;
+    loop {
+        let trouble = match block_on(jobs.show(job, *output_from)) {
+            Ok(mut detail) => match detail.summary.take() {
+                Some(summary) if summary.state() != State::Moved => {
+                    job.summary = summary;
+                    return Ok(detail);
+                }
+                _ => anyhow::anyhow!("it has left the broker on {}", job.broker),
+            },
+            Err(error) => error.into(),
+        };
+        match block_on(jobs.find(&job.id.to_string())) {
+            Ok(found) if found.summary.epoch > job.summary.epoch => {
+                (*job, *output_from) = (found, 0);
+            }
+            _ if Instant::now() < deadline => sleep(POLL),
+            _ => return Err(trouble).context(format!("lost track of job {}", job.id.short())),
+        }
+    }
+}

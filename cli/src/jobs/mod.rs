@@ -1,0 +1,102 @@
+//! `jinni jobs` and `jinni job`.
+
+mod follow;
+mod view;
+
+use std::io::{self, Write};
+
+use futures::executor::block_on;
+use jinni::{GridOptions, jobs::Jobs};
+
+use crate::listing;
+
+#[derive(clap::Args)]
+struct Locators {
+    /// Also use the lookup at this address, for networks without multicast
+    #[arg(long = "lookup", value_name = "HOST:PORT", value_parser = jinni_net::parse_locator, global = true)]
+    lookups: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct JobsArgs {
+    #[command(flatten)]
+    locators: Locators,
+    /// Print a JSON array
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct JobArgs {
+    /// The job's id, or as much of its beginning as no other job shares
+    id: String,
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    locators: Locators,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Say how far it is, where it runs, why its tasks wait, and what has failed
+    Show {
+        /// Print a JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Wait until it ends; fails if it was cancelled, or a task failed
+    Wait,
+    /// Print what its tasks have printed
+    Logs {
+        /// Go on until it ends
+        #[arg(long, short)]
+        follow: bool,
+    },
+    /// End it, and kill its tasks
+    Cancel,
+}
+
+impl Locators {
+    fn connect(self) -> anyhow::Result<Jobs> {
+        let mut options = GridOptions::default();
+        options.lookups = self.lookups;
+        Ok(block_on(Jobs::open(options))?)
+    }
+}
+
+pub fn list(args: JobsArgs) -> anyhow::Result<()> {
+    let answers = block_on(args.locators.connect()?.list())?;
+    for unanswered in &answers.unanswered {
+        eprintln!("jinni: {unanswered}; its jobs are not listed");
+    }
+    if args.json {
+        return listing::print_json(answers.rows.iter().map(view::summary_json));
+    }
+    if answers.rows.is_empty() && answers.unanswered.is_empty() {
+        eprintln!("The grid has no jobs.");
+    }
+    listing::print_table(&view::COLUMNS, answers.rows.iter().map(view::row))
+}
+
+pub fn manage(args: JobArgs) -> anyhow::Result<()> {
+    let jobs = args.locators.connect()?;
+    let mut job = block_on(jobs.find(&args.id))?;
+    match args.action {
+        Action::Show { json } => {
+            let mut detail = block_on(jobs.show(&job, u64::MAX))?;
+            job.summary = detail.summary.take().unwrap_or(job.summary);
+            if !json {
+                return view::print_detail(&job, &detail);
+            }
+            Ok(writeln!(io::stdout(), "{:#}", view::detail_json(&job, &detail))?)
+        }
+        Action::Wait => follow::wait(&jobs, job),
+        Action::Logs { follow } => follow::logs(&jobs, job, follow),
+        Action::Cancel => {
+            if !block_on(jobs.cancel(&job))? {
+                eprintln!("Job {} had already ended.", job.id.short());
+            }
+            Ok(())
+        }
+    }
+}

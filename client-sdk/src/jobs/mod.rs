@@ -1,0 +1,183 @@
+//! The jobs of a whole grid, whichever brokers hold them.
+
+mod brokers;
+
+use std::{collections::HashMap, fmt, sync::Arc};
+
+use futures::TryStreamExt;
+use jinni_proto::v1::{CancelJob, JobRef, JobsRequest, ShowJob, jobs_client::JobsClient};
+pub use jinni_proto::{
+    JobId,
+    v1::{FailedTask, HostShare, JobDetail, JobSummary, Stint, Usage, job_summary::State},
+};
+
+pub use self::brokers::Unanswered;
+use self::brokers::{Brokers, Survey};
+use crate::{Error, Grid, GridOptions, client::Engine};
+
+/// Lists, shows and cancels jobs. It starts none, and keeps its connections for the next call.
+///
+/// All text in its answers is other people's, and may hold anything.
+#[derive(Clone)]
+pub struct Jobs {
+    engine: Arc<Engine>,
+    brokers: Arc<Brokers>,
+}
+
+/// A job, and where it is.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Job {
+    /// Its id.
+    pub id: JobId,
+    /// The name of the broker that has it.
+    pub broker: String,
+    /// What that broker said of it.
+    pub summary: JobSummary,
+    item: Arc<jinni_lookup::Item>,
+}
+
+/// What the grid's brokers said, together.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Answers<T> {
+    /// From the brokers that answered.
+    pub rows: Vec<T>,
+    /// The brokers that are listed, and did not.
+    pub unanswered: Vec<Unanswered>,
+}
+
+impl Grid {
+    /// The jobs of this grid.
+    pub fn jobs(&self) -> Jobs {
+        Jobs::new(self.engine().clone())
+    }
+}
+
+impl Jobs {
+    /// Finds the grid that this machine has joined.
+    pub async fn connect() -> Result<Self, Error> {
+        Self::open(GridOptions::default()).await
+    }
+
+    /// [`Jobs::connect`], with options.
+    pub async fn open(options: GridOptions) -> Result<Self, Error> {
+        // An embedded grid would be new, and so could only ever be empty.
+        let membership = jinni_net::Home::locate().and_then(|home| home.membership());
+        membership.and_then(|it| it.ok_or(jinni_net::HomeError::NoGrid)).map_err(Error::setup)?;
+        Ok(Self::new(Engine::start(options).await?))
+    }
+
+    fn new(engine: Arc<Engine>) -> Self {
+        Self { brokers: Arc::new(Brokers::new(engine.route.clone())), engine }
+    }
+
+    /// Every job that is running or has lately ended, the oldest first. All brokers are asked at
+    /// once, and none is waited for longer than two seconds.
+    pub async fn list(&self) -> Result<Answers<Job>, Error> {
+        let list = |broker| async {
+            JobsClient::new(broker).list(JobsRequest {}).await?.into_inner().try_collect().await
+        };
+        let Survey::<Vec<JobSummary>> { answers, unanswered } = self.ask_all(list).await?;
+        let mut reports = Vec::new();
+        for (item, summaries) in answers {
+            reports.extend(summaries.into_iter().filter_map(|summary| {
+                let id = JobId::from_wire(&summary.id).ok()?;
+                Some(Job { id, broker: item.name(), summary, item: item.clone() })
+            }));
+        }
+        // A job that has moved is known to each broker that it has been on.
+        reports.sort_by_key(|job| job.summary.epoch);
+        let current: HashMap<_, _> =
+            reports.into_iter().map(|job| ((job.summary.user.clone(), job.id), job)).collect();
+        let mut rows = Vec::from_iter(current.into_values());
+        rows.sort_by_key(|job| (std::cmp::Reverse(job.summary.age_nanos), job.id));
+        Ok(Answers { rows, unanswered })
+    }
+
+    /// What each user has of the grid, over all brokers.
+    pub async fn usage(&self) -> Result<Answers<Usage>, Error> {
+        let tally = |broker| async {
+            JobsClient::new(broker).tally(JobsRequest {}).await?.into_inner().try_collect().await
+        };
+        let Survey::<Vec<Usage>> { answers, unanswered } = self.ask_all(tally).await?;
+        let mut rows = Vec::from_iter(answers.into_iter().flat_map(|(_, usage)| usage));
+        rows.sort_by(|one, other| one.user.cmp(&other.user));
+        rows.dedup_by(|part, sum| {
+            let is_same = part.user == sum.user;
+            let pairs = [
+                (&mut sum.jobs, part.jobs),
+                (&mut sum.running, part.running),
+                (&mut sum.queued, part.queued),
+                (&mut sum.answered, part.answered),
+                (&mut sum.busy_nanos, part.busy_nanos),
+            ];
+            for (sum, part) in pairs.into_iter().filter(|_| is_same) {
+                *sum = sum.saturating_add(part);
+            }
+            is_same
+        });
+        Ok(Answers { rows, unanswered })
+    }
+
+    /// The one job whose id begins with `prefix`.
+    pub async fn find(&self, prefix: &str) -> Result<Job, Error> {
+        let Answers { mut rows, unanswered } = self.list().await?;
+        let wanted = prefix.trim().to_ascii_lowercase();
+        rows.retain(|job| !wanted.is_empty() && job.id.to_string().starts_with(&wanted));
+        if rows.len() > 1 {
+            let ids = Vec::from_iter(rows.iter().take(5).map(|job| job.id.to_string())).join(", ");
+            let count = rows.len();
+            return Err(Error::Job(format!("{count} jobs' ids begin with {prefix:?}: {ids}")));
+        }
+        rows.pop().ok_or_else(|| {
+            let silent: String = unanswered.iter().map(|it| format!("; {it}")).collect();
+            Error::Job(format!("no broker has a job whose id begins with {prefix:?}{silent}"))
+        })
+    }
+
+    /// All that its broker now knows of a job, less its output before the offset `output_from`.
+    pub async fn show(&self, job: &Job, output_from: u64) -> Result<JobDetail, Error> {
+        let request = ShowJob { job: Some(job.reference()), output_from };
+        let show = |broker| async { Ok(JobsClient::new(broker).show(request).await?.into_inner()) };
+        let (brokers, item) = (self.brokers.clone(), job.item.clone());
+        self.engine.run(async move { Ok(brokers.ask(&item, show).await?) }).await
+    }
+
+    /// Ends a job, and kills its tasks. Returns whether it was running.
+    pub async fn cancel(&self, job: &Job) -> Result<bool, Error> {
+        let origin = self.engine.route.origin().to_owned();
+        let request = CancelJob { job: Some(job.reference()), origin };
+        let cancel = move |broker| {
+            let request = request.clone();
+            async { Ok(JobsClient::new(broker).cancel(request).await?.into_inner().was_running) }
+        };
+        // Its tasks may have sent their own to any broker.
+        let Survey { answers, unanswered } = self.ask_all(cancel).await?;
+        if answers.iter().any(|(item, _)| item.id == job.item.id) {
+            return Ok(answers.iter().any(|(_, was_running)| *was_running));
+        }
+        let gone = Unanswered { broker: job.broker.clone(), reason: "it has left".into() };
+        Err(unanswered.into_iter().find(|it| it.broker == job.broker).unwrap_or(gone).into())
+    }
+
+    async fn ask_all<T: Send + 'static, F: Future<Output = Result<T, tonic::Status>> + Send>(
+        &self,
+        ask: impl Fn(jinni_net::Connection) -> F + Send + Sync + 'static,
+    ) -> Result<Survey<T>, Error> {
+        let brokers = self.brokers.clone();
+        self.engine.run(async move { brokers.ask_all(ask).await }).await
+    }
+}
+
+impl Job {
+    fn reference(&self) -> JobRef {
+        JobRef { user: self.summary.user.clone(), id: self.id.to_wire() }
+    }
+}
+
+impl fmt::Debug for Jobs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Jobs").finish_non_exhaustive()
+    }
+}
