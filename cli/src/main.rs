@@ -67,7 +67,7 @@ enum Command {
     /// Copy jinni to other machines over ssh, join them to this grid, and start a node on each
     Deploy(deploy::DeployArgs),
     /// The other machine's side of `jinni deploy`
-    #[command(subcommand, hide = true)]
+    #[command(subcommand, hide = true, name = deploy::AGENT)]
     Deployed(deploy::AgentCommand),
     /// Run a Rust program as `cargo run` does, with a build for each kind of host on the grid
     Cargo(cargo::CargoArgs),

@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use jinni_compute::wire::OWN_EXECUTABLE;
-use jinni_net::Home;
+use jinni_net::{Home, Interfaces};
 use jinni_proto::names;
 use serde::{Deserialize, Serialize};
 
@@ -93,7 +93,7 @@ pub fn run(command: AgentCommand) -> anyhow::Result<()> {
 impl Site {
     fn start(&self, agent: &Path, words: &[String], has_joined: bool) -> anyhow::Result<Report> {
         let Self { executable, background, service } = self;
-        let node = Some(node_name(words)?);
+        let node = Some(rehearse(words)?);
         let is_managed = Service::has_manager() && service.linger().is_ok();
         // `None` if this account cannot have a service, and otherwise the service's process.
         let managed = is_managed.then(|| service.process().ok()).flatten();
@@ -139,11 +139,12 @@ impl Site {
     }
 }
 
-/// What the node will call itself, with this machine's settings.
-fn node_name(words: &[String]) -> anyhow::Result<String> {
+/// Finds what mistakes it can while the old node still serves, and returns the new one's name.
+fn rehearse(words: &[String]) -> anyhow::Result<String> {
+    let args = crate::settings::of_node(words)?;
+    Interfaces::only(args.interfaces)?;
     let detected = || Some(jinni_compute::detect().get(names::NAME)?.to_string());
-    let name = crate::settings::of_node(words)?.name.or_else(detected);
-    name.context("this machine has no name; give --name")
+    args.name.or_else(detected).context("this machine has no name; give --name")
 }
 
 /// Lets the account's owner type `jinni`, unless that means something already.

@@ -35,7 +35,7 @@ impl Background {
         let id = fs::read_to_string(self.folder.join("pid")).ok()?.trim().parse().ok();
         let id = Pid::from_raw(id.filter(|id| *id > 0)?)?;
         let (program, words) = command_line(id)?;
-        let is_agent = words.first().is_some_and(|word| word == "deployed");
+        let is_agent = words.first().is_some_and(|word| word == super::AGENT);
         (program.parent() == Some(&self.folder) && !is_agent).then_some(id)
     }
 

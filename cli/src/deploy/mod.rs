@@ -27,6 +27,8 @@ use self::{
 };
 use crate::{listing, service::Launch, settings};
 
+/// The agent's command. Completion scripts list hidden commands too, so it begins like no other.
+pub const AGENT: &str = "_agent";
 const AT_ONCE: usize = 16;
 /// How long a node that has started may take to be listed.
 const LISTING_PATIENCE: Duration = Duration::from_secs(30);

@@ -29,14 +29,14 @@ const SCRIPT: &str = r#"
     say() { echo; echo "jinni-deploy-1 $1"; };
     tidy() { rm -f "$folder/new.$$"; };
     say "$(uname -s)"; say "$(uname -m)"; say "$(getconf GNU_LIBC_VERSION 2>/dev/null)";
-    say "$("$agent" deployed digest 2>/dev/null </dev/null)";
+    say "$("$agent" _agent digest 2>/dev/null </dev/null)";
     read size || exit 0;
     if [ "$size" -gt 0 ]; then
         agent="$folder/new.$$"; trap tidy EXIT; trap exit HUP PIPE TERM;
         (umask 077; mkdir -p "$folder" && head -c "$size" >"$agent") || exit 1;
         chmod 700 "$agent";
     fi;
-    "$agent" deployed obey"#;
+    "$agent" _agent obey"#;
 
 /// Only a name: ssh would take a dash for an option, and may hand the rest to a proxy's shell.
 pub fn parse_host(text: &str) -> Result<String, &'static str> {
@@ -176,6 +176,7 @@ mod tests {
 
     #[test]
     fn the_script_has_nothing_that_a_login_shell_would_change() {
-        assert!(!SCRIPT.contains(['\'', '\\', '!']) && SCRIPT.contains(PREFIX));
+        assert!(!SCRIPT.contains(['\'', '\\', '!']));
+        assert!(SCRIPT.contains(PREFIX) && SCRIPT.contains(crate::deploy::AGENT));
     }
 }

@@ -104,6 +104,10 @@ fn parse_from(words: &[OsString], environment: Environment) -> Result<Cli, clap:
     let root = Cli::command();
     let options = options_of(&root);
     let mut matches = root.try_get_matches_from(words)?;
+    // A mistake in a machine's settings must not keep its node from being stopped.
+    if matches.subcommand_name() == Some(crate::deploy::AGENT) {
+        return Cli::from_arg_matches(&matches);
+    }
     let is_serving = matches.subcommand_name().is_some_and(|name| SERVING.contains(&name));
     let applies = |option: &Arg| is_serving || option.is_global_set() || key(option) == SHARED;
     let named = matches.get_one::<PathBuf>(CONFIG).cloned();
@@ -187,6 +191,7 @@ fn check(option: &Arg, value: String) -> anyhow::Result<String> {
             let choices: Vec<_> = choices.iter().map(|choice| choice.get_name()).collect();
             match error.source() {
                 Some(cause) => bail!("invalid value {value:?}: {cause}"),
+                None if value.is_empty() => bail!("it is empty; leave it out for the default"),
                 None if choices.is_empty() => bail!("invalid value {value:?}"),
                 None => bail!("invalid value {value:?}: expected {}", choices.join(" or ")),
             }

@@ -77,6 +77,7 @@ fn a_mistake_is_named_with_its_place_and_its_fix() {
         ("[up]\nslots = 1", "under no heading"),
         ("token = 'secret'", "JINNI_TOKEN"),
         ("slots = 5000", r#"line 1: slots: invalid value "5000": 5000 is not in 0..=4096"#),
+        ("name = ''", "name: it is empty"),
         ("slots = [1, 2]", "expected one value"),
         ("verbose = 'maybe'", "expected true or false"),
         ("slots = 1\nname = secret", "line 2"),

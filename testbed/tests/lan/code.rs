@@ -136,3 +136,26 @@ fn rebuilding_a_program_while_it_runs_mixes_no_versions() {
     assert_eq!(old.succeed().stdout, "probe-edition-1 probe-edition-1\n");
     assert_eq!(new.succeed().stdout, "probe-edition-2 probe-edition-2\n");
 }
+
+#[test]
+#[ignore = "second tier: needs network namespaces"]
+fn a_task_passes_on_the_builds_for_other_machines_with_its_own() {
+    const MACHINE_FIELD: usize = 18;
+    const S390: u8 = 22;
+    let office = Office::new();
+    up(&office.member("b"));
+    // Any executable will do for a machine that is not here.
+    let mut foreign = fs::read("/bin/sh").unwrap();
+    foreign[MACHINE_FIELD] = S390;
+    let build = office.desk.folder().join("tree");
+    fs::write(&build, &foreign).unwrap();
+    let paths = std::env::join_paths([&build, Path::new("/missing/another-program")]).unwrap();
+    office.desk.set_env("JINNI_BUILDS", paths);
+
+    // The parent runs on `b`, so `a` can have the builds only from it.
+    let board = office.lan.folder();
+    fs::write(board.join("open"), "").unwrap();
+    office.desk.start(executable("examples/tree"), &["parent", board.to_str().unwrap()]).succeed();
+    let (folder, size) = (office.a.folder().display(), foreign.len());
+    assert_ne!(office.a.shell(&format!("find '{folder}/jinni' -size {size}c")), "");
+}

@@ -112,8 +112,11 @@ fn machines_are_joined_started_left_alone_upgraded_and_stopped() {
     checked(Command::new("cmp").arg(executable("jinni")).arg(b.folder().join(".local/bin/jinni")));
     assert_eq!(lab.office.desk.wait_for_hosts(&["b", "c"])[0].id, hosts[0].id);
 
-    let broken = lab.deploy(&[&c], &["--interface", "eth9"]).fail();
-    assert_mentions(&broken.stderr, &["the node did not start", "eth9"]);
+    assert_mentions(&lab.deploy(&[&c], &["--interface", "eth9"]).fail().stderr, &["eth9"]);
+    lab.office.desk.wait_for_hosts(&["b", "c"]);
+    let clash = lab.deploy(&[&c], &["--port", "2222"]).fail();
+    assert_mentions(&clash.stderr, &["the node did not start", "port 2222 is in use"]);
+    fs::write(b.folder().join(".bashrc"), "export JINNI_CONFIG=/missing").unwrap();
     assert_mentions(&lab.deploy(&[&b], &["--stop"]).succeed().stdout, &["stopped"]);
     lab.office.desk.wait_for_hosts(&[]);
 }
