@@ -12,7 +12,8 @@ use jinni_proto::{
     v1::{AdmitLane, LaneName, Output, Results, from_host::Frame},
 };
 
-/// The results of shorter tasks are not kept: running them again costs less than a receipt.
+/// A lane keeps one result for each time this much work is done. Shorter tasks cost less to run
+/// again than to acknowledge.
 const WORTH_KEEPING: Duration = Duration::from_micros(250);
 /// Serials further apart than this are from different runs of the host.
 const SERIAL_SPAN: u64 = 1 << 48;
@@ -40,6 +41,8 @@ pub struct Custody {
     /// In the order that they were sent.
     unreceipted: VecDeque<Sent>,
     credit: isize,
+    /// Work that has yet to pay for keeping a result.
+    earned_nanos: u64,
     /// When its broker last said anything.
     heard: Instant,
     leave: Option<Instant>,
@@ -62,6 +65,7 @@ impl Custody {
             is_guarded: policy.is_some_and(|it| it.is_guarded()),
             unreceipted: VecDeque::new(),
             credit: (limits::CREDIT_BYTES * slots.max(1) as usize) as isize,
+            earned_nanos: 0,
             heard: now,
             leave: None,
         }
@@ -117,9 +121,11 @@ impl Custody {
 
     /// Numbers results that need a receipt.
     pub fn send_results(&mut self, results: &mut Results, serials: &mut Serials) {
-        let least = WORTH_KEEPING.as_nanos() as u64 * results.outcomes.len() as u64;
+        let price = WORTH_KEEPING.as_nanos() as u64 * results.outcomes.len() as u64;
+        let left = self.earned_nanos.saturating_add(results.busy_nanos).checked_sub(price);
+        self.earned_nanos = left.unwrap_or(0);
         // A crash or a time-out is reported with no time.
-        let is_dear = results.busy_nanos >= least || results.busy_nanos == 0;
+        let is_dear = left.is_some() || results.busy_nanos == 0;
         let is_kept = self.name.is_some() && (self.is_guarded || is_dear);
         let mut cost = results.cost();
         if is_kept {

@@ -10,7 +10,7 @@ use jinni_proto::{
 use rustc_hash::FxHashSet;
 
 use super::{Host, LaneKey, Line, SessionId};
-use crate::data::Word;
+use crate::{data::Word, lane::Lane};
 
 impl Host {
     /// The lane's broker is gone, and was last heard then.
@@ -43,11 +43,10 @@ impl Host {
         let named =
             admit.name.as_ref().and_then(|name| Some((name, self.find(&admit.user, name)?)));
         let Some((name, key)) = named else { return true };
-        if self.lanes[&key].custody.has_left(name) {
-            self.send(line.session, Frame::Dropped(Dropped { lane: line.number, claimed: true }));
+        if self.is_outdated(key, line, name) {
             return false;
         }
-        self.take_off_line(key, line);
+        self.take_off_line(key, line, name);
         self.close_lane(key);
         true
     }
@@ -56,13 +55,10 @@ impl Host {
         let (Claim { lane: number, user, name, heard }, session) = (claim, line.session);
         let name = name.unwrap_or_default();
         let key = self.find(&user, &name);
-        let Some(key) = key.filter(|key| !self.lanes[key].custody.has_left(&name)) else {
-            if key.is_some() {
-                self.send(session, Frame::Dropped(Dropped { lane: number, claimed: true }));
-            }
+        let Some(key) = key.filter(|key| !self.is_outdated(*key, line, &name)) else {
             return self.send(session, Frame::Claimed(Claimed { lane: number, ..<_>::default() }));
         };
-        self.take_off_line(key, line);
+        self.take_off_line(key, line, &name);
         self.revoke(key);
         let Some(lane) = self.lanes.get_mut(&key) else { return };
         // The broker places unstarted tasks better, unless it must assume that they have started.
@@ -156,12 +152,28 @@ impl Host {
         lanes.find(|(_, it)| it.custody.is_called(name) && it.briefing.user == user).map(|it| *it.0)
     }
 
+    /// Whether a later broker has a lane, or the same on a later stream; if so, `line` is told.
+    /// When a cut heals, what a broker sent on a stream that it has since given up can still arrive.
+    fn is_outdated(&mut self, key: LaneKey, line: Line, name: &LaneName) -> bool {
+        let Lane { custody, line: current, .. } = &self.lanes[&key];
+        let claimed = custody.has_left(name);
+        let is_overtaken =
+            custody.name() == Some(name) && current.is_some_and(|it| it.session.0 > line.session.0);
+        if claimed || is_overtaken {
+            self.send(line.session, Frame::Dropped(Dropped { lane: line.number, claimed }));
+        }
+        claimed || is_overtaken
+    }
+
     /// Tells the broker that has a lane, unless that is on `next` too, that it has it no longer.
-    fn take_off_line(&mut self, key: LaneKey, next: Line) {
-        let Some(line) = self.lanes.get_mut(&key).and_then(|lane| lane.line.take()) else { return };
+    fn take_off_line(&mut self, key: LaneKey, next: Line, name: &LaneName) {
+        let Some(lane) = self.lanes.get_mut(&key) else { return };
+        let (Some(line), claimed) = (lane.line.take(), lane.custody.name() != Some(name)) else {
+            return;
+        };
         self.lines.remove(&line);
         if line != next {
-            self.send(line.session, Frame::Dropped(Dropped { lane: line.number, claimed: true }));
+            self.send(line.session, Frame::Dropped(Dropped { lane: line.number, claimed }));
         }
     }
 }
