@@ -51,7 +51,7 @@ impl Scheduler {
             }
             Frame::Close(close) => {
                 if let Some(lane) = job.lanes.remove(&close.lane) {
-                    self.close_lane(lane, now);
+                    self.close_lane(lane, false, now);
                 }
             }
             Frame::Receipt(receipt) => {
@@ -222,13 +222,13 @@ impl Scheduler {
         }
     }
 
-    pub(super) fn close_lane(&mut self, key: LaneKey, now: Instant) {
+    /// With `keep`, hosts hold its tasks a while for the next broker.
+    pub(super) fn close_lane(&mut self, key: LaneKey, keep: bool, now: Instant) {
         let Some(lane) = self.lanes.get(&key) else { return };
-        // Hosts keep a lane that has moved until the next broker claims it, or it expires.
-        let has_moved = self.jobs[&lane.job].has_moved;
+
         for id in lane.holders.iter().copied().chain(lane.doubts.awaited()).collect::<Vec<_>>() {
             self.let_go(id, key);
-            let frame = to_host::Frame::Close(CloseLane { lane: key.0, keep: has_moved });
+            let frame = to_host::Frame::Close(CloseLane { lane: key.0, keep });
             self.actions.push(Action::ToHost(id, frame));
         }
         let Some(lane) = self.lanes.remove(&key) else { return };

@@ -138,8 +138,10 @@ impl Scheduler {
             _ => State::Ended,
         };
         let root = job.is_root.then_some((job.caller.user, job.id));
+        // A client that was out of reach has given this stream up, and may be opening another.
+        let keep = !job.has_leave(now);
         for lane in job.lanes.values().copied().collect::<Vec<_>>() {
-            self.close_lane(lane, now);
+            self.close_lane(lane, keep, now);
         }
         self.jobs.remove(&key);
         root.into_iter().for_each(|root| self.accounts.leave(root, Some(state), now));

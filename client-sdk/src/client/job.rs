@@ -31,8 +31,8 @@ use super::{
 };
 use crate::{Error, HostInfo, blob::lost, error::inert, runner::Nest};
 
-/// How long unanswered tasks wait for a broker after one is lost.
-const OUTAGE_PATIENCE: Duration = Duration::from_secs(60);
+/// How long unanswered tasks wait for a broker after one is lost. A broker waits as long for them.
+const OUTAGE_PATIENCE: Duration = Duration::from_secs(600);
 
 pub(super) struct Job {
     desk: Arc<Desk>,
