@@ -22,6 +22,10 @@ use super::{
 
 /// How many more hosts than tasks are weighed, when the best by merit lack the program.
 const SPARE_OFFERS: usize = 64;
+/// A message costs more than a very short task. Beyond a few hosts, tasks are spread no thinner
+/// than this much work to each.
+const LEAST_SHARE: Duration = Duration::from_millis(1);
+const FEW_HOSTS: usize = 8;
 
 /// A resource on a host.
 type Claim = (ServiceId, String);
@@ -175,14 +179,18 @@ impl Scheduler {
         if eligible.len() * 4 < self.hosts.len() {
             return eligible.iter().copied().filter_map(offer).collect();
         }
-        let wanted = if *has_data { self.hosts.len() } else { queue.len() };
-        let (mut offers, mut ideal) = (Vec::new(), 0);
+        let shares =
+            queue.len().div_ceil(LEAST_SHARE.div_duration_f64(lane.cost()).ceil() as usize);
+        let wanted =
+            if *has_data { self.hosts.len() } else { shares.max(queue.len().min(FEW_HOSTS)) };
+        let (mut offers, mut ideal, mut room) = (Vec::new(), 0, 0);
         for offer in
             self.hosts.with_room(policy.rank()).filter(|id| eligible.contains(id)).filter_map(offer)
         {
             ideal += usize::from(offer.vacancies > 0 && offer.is_warm && offer.suspected.is_none());
+            room += offer.room;
             offers.push(offer);
-            if ideal >= wanted || offers.len() >= wanted + SPARE_OFFERS {
+            if room >= queue.len() && (ideal >= wanted || offers.len() >= wanted + SPARE_OFFERS) {
                 break;
             }
         }

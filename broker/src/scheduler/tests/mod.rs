@@ -3,6 +3,7 @@
 mod locality;
 mod placing;
 mod policies;
+mod shares;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
