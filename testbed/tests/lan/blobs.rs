@@ -118,6 +118,7 @@ fn a_task_goes_where_there_is_room_or_fails_clearly_and_the_host_recovers() {
         if index == 0 {
             // The program takes most of this.
             let program = fs::metadata(jinni_testbed::executable("examples/porter")).unwrap().len();
+            let program = program + program / 8;
             host.shell(&format!(
                 "cd '{}'; cp -a jinni kept; mount --no-mtab -t tmpfs -o size={program} disk jinni; cp -a kept/. jinni",
                 host.folder().display()

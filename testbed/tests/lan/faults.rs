@@ -9,7 +9,7 @@ use jinni_testbed::{Machine, Process, Signal, wait_for};
 
 use crate::{
     job::{Attempt, HeldJob, assert_computes_on},
-    office::{Office, assert_can_take_under, compute, stop, up},
+    office::{FAILOVER, Office, assert_can_take_under, compute, stop, up},
 };
 
 const LEASE: Duration = Duration::from_secs(6);
@@ -100,18 +100,40 @@ fn a_killed_clients_tasks_stop_at_once() {
 
 #[test]
 #[ignore = "second tier: needs network namespaces"]
-fn the_client_gets_every_result_when_the_brokers_machine_dies() {
-    let office = Office::new();
-    let job = HeldJob::start(&office.desk);
-    // The job has its broker before there is any other to choose.
-    job.wait_for_task_on("a");
-    for name in ["b", "c"] {
-        up(&office.member(name));
-    }
-    job.wait_for_tasks_on(&["b", "c"]);
+fn a_host_that_sleeps_past_its_lease_is_replaced_and_rejoins() {
+    let MidJob { office, host, job, on_b, .. } = MidJob::new();
+    host.signal(Signal::STOP);
+    assert!(job.finish().iter().all(|result| result.host == "a"));
+    office.desk.wait_for_hosts(&["a"]);
+    host.signal(Signal::CONT);
+    assert_computes_on(&office.desk, &["a", "b"]);
+    assert_eq!(job.attempts().iter().filter(|it| it.index == on_b.index).count(), 2);
+}
 
-    office.a.power_off();
-    assert!(job.finish().iter().all(|result| result.host != "a"));
+#[test]
+#[ignore = "second tier: needs network namespaces"]
+fn a_client_that_sleeps_for_a_minute_carries_on_and_nothing_is_rerun() {
+    let MidJob { office, job, .. } = MidJob::new();
+    job.client.signal(Signal::STOP);
+    thread::sleep(LEASE * 2);
+    job.release();
+    // Its job does not keep the hosts from others meanwhile.
+    office.desk.jinni(&["pi", "--intervals", "1000"]).succeed();
+    thread::sleep(Duration::from_secs(60) - LEASE * 2);
+    assert_eq!(job.attempts().len(), 2, "tasks were sent out for a silent client");
+    job.client.signal(Signal::CONT);
+    job.finish_without_reruns();
+}
+
+#[test]
+#[ignore = "second tier: needs network namespaces"]
+fn a_client_whose_cable_is_pulled_carries_on_and_nothing_is_rerun() {
+    let MidJob { office, job, .. } = MidJob::new();
+    office.desk.link(0).pull_cable();
+    job.release();
+    job.client.wait_for_stderr(FAILOVER);
+    office.desk.link(0).plug_in();
+    job.finish_without_reruns();
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use jinni_testbed::Machine;
+use jinni_testbed::{Direction, Machine, wait_until};
 
 use crate::office::Office;
 
@@ -51,4 +51,25 @@ fn hosts_make_the_same_files_as_the_embedded_grid_under_every_policy() {
     for number in 1..4 {
         assert!(read(&format!("there/{number}.png")) == read(&format!("here/{number}.png")));
     }
+}
+
+#[test]
+#[ignore = "second tier: needs network namespaces"]
+fn an_image_is_finished_when_the_brokers_machine_dies_with_tiles_in_hand() {
+    let office = Office::new();
+    let (desk, _heirs, link) = (&office.desk, office.add_heirs(), office.a.link(0));
+    write_noise(desk, "in.ppm", 601, 403);
+    image(desk, "in.ppm", "local.tif", &["--local"]);
+    // Its share then takes seconds to arrive.
+    link.shape(1);
+    let before = link.bytes(Direction::In);
+    let job =
+        desk.jinni(&[&["image", "in.ppm", "out.tif", "--policy", "equal"], &CHAIN[..]].concat());
+    wait_until("a to be sent tiles", || link.bytes(Direction::In) > before + 200_000);
+    assert!(job.is_running());
+    office.a.power_off();
+    job.succeed();
+    let [local, out] =
+        ["local.tif", "out.tif"].map(|name| fs::read(desk.folder().join(name)).unwrap());
+    assert!(local == out);
 }

@@ -58,10 +58,15 @@ impl HeldJob {
         }
     }
 
+    /// Lets every task finish.
+    pub fn release(&self) {
+        fs::write(self.board.path().join("open"), "").unwrap();
+    }
+
     /// Lets every task finish, and returns the attempts whose results arrived: one for each task.
     #[track_caller]
     pub fn finish(&self) -> Vec<Attempt> {
-        fs::write(self.board.path().join("open"), "").unwrap();
+        self.release();
         let mut results = parse(&self.client.succeed().stdout);
         results.sort_by_key(|result| result.index);
         assert!(results.iter().map(|result| result.index).eq(0..TASKS), "{results:#?}");

@@ -6,6 +6,7 @@ mod cluster;
 mod code;
 mod deploy;
 mod discovery;
+mod failover;
 mod faults;
 mod groups;
 mod image;

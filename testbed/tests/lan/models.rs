@@ -4,7 +4,7 @@ use std::{fs, path::PathBuf};
 
 use jinni_testbed::{Addressing, Lan, Machine, Process, Signal, executable, wait_for, wait_until};
 
-use crate::office::{Office, assert_mentions, compute};
+use crate::office::{FAILOVER, Office, assert_mentions, compute};
 
 /// Three hosts with one slot each: `a`, which is the broker too, `b` and `c`.
 fn three_hosts() -> (Office, [(Machine, Process); 2]) {
@@ -118,6 +118,42 @@ fn a_lost_parents_child_is_cancelled_and_its_listener_hears_of_the_rerun() {
     let heard = job.client.succeed().stdout;
     let kinds: Vec<_> = heard.lines().filter_map(|line| line.split([' ', '(']).next()).collect();
     assert_eq!(kinds, ["Queued", "Started", "Retried", "Started", "Succeeded"]);
+}
+
+#[test]
+#[ignore = "second tier: needs network namespaces"]
+fn a_parent_its_child_and_its_listener_carry_on_when_their_broker_dies() {
+    let office = Office::without_hosts();
+    for (machine, name) in [("b", "b"), ("c", "a")] {
+        office.member(machine).serve(&["compute", "--slots", "1", "--name", name]);
+    }
+    let job = Held::start(&office.desk, "parent", &[]);
+    job.starts(1);
+    let heir = office.member("heir");
+    heir.serve(&["up", "--slots", "0"]);
+    heir.wait_for_hosts(&["a", "b", "heir"]);
+    office.a.power_off();
+    job.client.wait_for_stderr(FAILOVER);
+    job.release();
+    let heard = job.client.succeed().stdout;
+    let kinds = heard.lines().filter_map(|line| line.split([' ', '(']).next());
+    // The parent's own notice of the change is output of its task.
+    assert!(kinds.filter(|it| *it != "Stderr").eq(["Queued", "Started", "Succeeded"]), "{heard}");
+    assert_eq!(job.starts(1).len(), 1);
+}
+
+#[test]
+#[ignore = "second tier: needs network namespaces"]
+fn an_at_most_once_task_is_adopted_when_its_broker_dies() {
+    let office = Office::new();
+    let _heirs = office.add_heirs();
+    let job = Held::start(&office.desk, "once", &[]);
+    job.starts(1);
+    office.server.signal(Signal::KILL);
+    job.client.wait_for_stderr(FAILOVER);
+    job.release();
+    job.client.succeed();
+    assert_eq!(job.starts(1).len(), 1);
 }
 
 #[test]

@@ -4,6 +4,9 @@ use std::{net::Ipv4Addr, time::Duration};
 
 use jinni_testbed::{Addressing, Lan, Machine, Process, Segment, Signal, executable};
 
+/// What a client says when it changes brokers.
+pub const FAILOVER: &str = "the job carries on with the next";
+
 /// One segment, on which machine `a` has created a grid and `desk` has joined it to submit work.
 pub struct Office {
     pub lan: Lan,
@@ -55,6 +58,14 @@ impl Office {
         let machine = self.stranger(name);
         machine.join(&self.token);
         machine
+    }
+
+    /// Starts `b` and `c` in every role, and leaves `a` the broker that clients choose.
+    pub fn add_heirs(&self) -> [(Machine, Process); 2] {
+        self.desk.jinni(&["pi", "--intervals", "1000"]).succeed();
+        let heirs = ["b", "c"].map(|name| self.member(name)).map(|it| (it.clone(), up(&it)));
+        self.desk.wait_for_hosts(&["a", "b", "c"]);
+        heirs
     }
 
     /// Gives `a` a new address, so that the token's hints lead nowhere. The grid is left running.

@@ -5,7 +5,7 @@ use std::{fmt::Write, fs, path::PathBuf, process::Command};
 use jinni_testbed::{Addressing, Direction, Lan, Machine, Process, Signal, cargo, checked};
 use serde_json::Value;
 
-use crate::office::{Office, assert_mentions, compute};
+use crate::office::{FAILOVER, Office, assert_mentions, compute};
 
 const FEATURES: usize = 60;
 
@@ -162,4 +162,19 @@ fn no_file_is_replaced_unasked_and_bad_input_leaves_none() {
         &desk.jinni(&["predict", "data.csv", "data.csv"]).fail().stderr,
         &["not a model"],
     );
+}
+
+#[test]
+#[ignore = "second tier: needs network namespaces"]
+fn the_model_is_the_same_when_the_brokers_machine_dies() {
+    let office = Office::new();
+    let _heirs = office.add_heirs();
+    write_examples(&office.desk, 6000);
+    let start = || train(&office.desk, &["--epochs", "40", "--hidden", "32"]);
+    let training = start();
+    training.wait_for_stderr("epoch 2 ");
+    office.a.power_off();
+    let bereft = report(&training);
+    assert_mentions(&training.stderr(), &[FAILOVER]);
+    assert!(model(&office.desk, &bereft) == model(&office.desk, &report(&start())));
 }

@@ -188,3 +188,23 @@ fn chunks_go_only_to_hosts_with_the_encoder_and_only_a_bad_one_goes_again() {
         ["out.h264", "alone.h264"].map(|it| fs::read(desk.folder().join(it)).unwrap());
     assert!(spread == alone);
 }
+
+#[test]
+#[ignore = "second tier: needs network namespaces"]
+fn a_file_and_a_live_stream_are_finished_when_the_brokers_machine_dies() {
+    for mode in ["--codec mpeg2", "--codec mpeg2 --live"] {
+        let (office, clip) = (Office::new(), clip(90));
+        let (desk, _heirs) = (&office.desk, office.add_heirs());
+        fs::write(desk.folder().join("in.y4m"), &clip).unwrap();
+        let wanted = encoded(desk, &format!("{mode} --local"));
+        let (job, mut input) = piped(desk, &format!("- {mode}"));
+        let written = || fs::read(desk.folder().join("piped")).unwrap_or_default();
+        let (first, rest) = clip.split_at(HEADER.len() + 50 * FRAME_BYTES);
+        input.write_all(first).unwrap();
+        office.a.power_off();
+        input.write_all(rest).unwrap();
+        drop(input);
+        job.succeed();
+        assert!(written() == wanted, "{mode}");
+    }
+}
