@@ -8,14 +8,17 @@ second, so completion is read from a FIFO that the last task writes to.
 import os
 import select
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
+import psutil
 from hyperqueue import Client, Job, LocalCluster
 from hyperqueue.cluster import WorkerConfig
 
@@ -25,6 +28,7 @@ from harness import Figure
 
 # It refuses the payload that the others are given.
 PAYLOAD_BYTES = 64 * methods.MIB
+QUEUED_TASKS = 100_000
 SPIN_C = """
 #include <stdlib.h>
 #include <time.h>
@@ -40,19 +44,28 @@ int main(int argc, char **argv) {
 """
 
 
-def serve() -> None:
-    directory = Path("server").resolve()
+def serve(name: str, workers: int) -> None:
+    """Runs a server and its workers. Unless it is "server", its workers serve that one instead."""
+    directory = Path(name).resolve()
     cluster = LocalCluster(str(directory))
-    for _ in range(methods.SLOTS):
+    if name != "server":
+        (directory / "hq-current").unlink()
+        (directory / "hq-current").symlink_to(Path("server", "hq-current").resolve())
+    for _ in range(workers):
         cluster.start_worker(WorkerConfig(cores=1))
     (directory / "ready").touch()
     time.sleep(harness.RUN_CAP_S)
 
 
+def spawn(name: str, workers: int) -> None:
+    code = f"import hyperqueue_cases as hq; hq.serve({name!r}, {workers})"
+    subprocess.Popen([sys.executable, "-c", code])
+    methods.wait_until(Path(name, "ready").exists, step_s=0.002)
+
+
 class Grid:
-    def __init__(self) -> None:
-        subprocess.Popen([sys.executable, "-c", "import hyperqueue_cases as hq; hq.serve()"])
-        methods.wait_until(Path("server", "ready").exists, step_s=0.002)
+    def __init__(self, workers: int = methods.SLOTS) -> None:
+        spawn("server", workers)
         self.client = Client(Path("server").resolve())
         self.fifo = str(Path("done").resolve())
         os.mkfifo(self.fifo)
@@ -104,10 +117,41 @@ def payload() -> Iterator[Figure]:
     yield "payload_64mib", PAYLOAD_BYTES / 1e6 / seconds, "MB/s"
 
 
+def recovery(name: str, fault: signal.Signals) -> Iterator[Figure]:
+    """From a signal to a worker and its task, until the task has run on the other worker."""
+    grid = Grid(workers=0)
+    for index in range(methods.SLOTS):
+        spawn(f"worker{index}", 1)
+    hang_once = "test -e marker && exec echo; echo $$ >draft; mv draft marker; exec sleep 240"
+    grid.client.submit(grid.job(["sh", "-c", hang_once]))
+    methods.wait_until(Path("marker").exists)
+    time.sleep(1)
+    task = psutil.Process(int(Path("marker").read_text()))
+    victims = [it for it in harness.descendants() if it.pid in (task.ppid(), task.pid)]
+    start = time.perf_counter()
+    for victim in victims:
+        victim.send_signal(fault)
+    if not select.select([grid.reader], [], [], 90)[0]:
+        raise TimeoutError("the task was not run again")
+    yield name, time.perf_counter() - start, "s"
+
+
+def queued() -> Iterator[Figure]:
+    grid, job = Grid(workers=0), Job()
+    before = methods.idle_memory()[1]
+    for _ in range(QUEUED_TASKS):
+        job.program(["true"], stdout=None, stderr=None)
+    grid.client.submit(job)
+    yield "queued_task", (methods.idle_memory()[1] - before) * methods.MIB / QUEUED_TASKS, "B"
+
+
 CASES: dict[str, harness.Case] = {
     "cold_start": cold_start,
     "overhead": overhead,
     "payload": payload,
+    "killed": partial(recovery, "killed_worker", signal.SIGKILL),
+    "silent": partial(recovery, "silent_worker", signal.SIGSTOP),
+    "queued": queued,
 }
 
 if __name__ == "__main__":

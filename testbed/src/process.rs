@@ -62,6 +62,11 @@ impl Process {
         read(&self.0.stderr)
     }
 
+    /// Its process id.
+    pub fn id(&self) -> u32 {
+        self.0.child.lock().id()
+    }
+
     /// Whether it has yet to end.
     pub fn is_running(&self) -> bool {
         self.status().is_none()
