@@ -132,8 +132,8 @@ impl CrossBuild {
         let path = output.stdout.split(|byte| *byte == 0).nth(1);
         let path = path.filter(|_| output.status.success()).with_context(|| {
             format!(
-                "the build for {triple} failed. It needs `rustup target add {triple}`. To leave \
-                 out the hosts that it is for: jinni cargo --where FILTER run"
+                "the build for {triple} failed.\nIf Rust lacks that target: rustup target add \
+                 {triple}\nTo leave out its hosts: jinni cargo --where FILTER run"
             )
         })?;
         Ok(path::absolute(OsStr::from_bytes(path))?)
