@@ -1,28 +1,25 @@
 //! A lane as the engine's thread sees it: every unanswered task, and the credit at the broker.
 
+mod adoption;
+mod news;
+
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use jinni_proto::{
     BlobId, Pace, batches, limits,
-    tenure::{BROKER_FENCE, CUSTODY},
-    v1::{
-        Allow, Cancel, CloseLane, Failure, Heard, HostRef, OpenLane, Outcome, Output, Receipt,
-        Reclaim, Results, Task, Tasks, failure::Cause, output::Kind, to_broker::Frame,
-    },
+    v1::{Allow, Cancel, CloseLane, OpenLane, Receipt, Task, Tasks, to_broker::Frame},
 };
 use jinni_store::Parcel;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Answer, Mailbox, Spec, Submission, observer::Herald};
-use crate::{Emitted, Error, EventKind, HostInfo, TaskFailure, blob::Packed, error::inert};
+use crate::{Error, EventKind, HostInfo, blob::Packed};
 
 /// How much of one lane the broker is asked to hold. The rest waits here.
 const CREDIT_TASKS: usize = 1 << 16;
 const CREDIT_BYTES: usize = 64 << 20;
-/// How often a task's result may be lost on its way here.
-const MAX_LOSSES: u8 = 3;
 /// A broker holds only this much work for each slot of a lane whose tasks, if it is lost, must wait
 /// for a fence or fail.
 const GUARDED_WORK: Duration = Duration::from_millis(50);
@@ -131,23 +128,9 @@ impl Flow {
             retried: *retries > 0,
             expected: self.mailbox.expected().saturating_sub(self.concluded),
         }));
-        if !std::mem::take(&mut self.is_adrift) {
-            return;
+        if std::mem::take(&mut self.is_adrift) {
+            self.reclaim(terms, send);
         }
-        let unanswered = self.sent.values().filter(|task| !self.fetching.contains(&task.id));
-        batches(unanswered.map(Submission::to_wire))
-            .for_each(|tasks| send(Frame::Tasks(Tasks { lane, tasks, doubted: true })));
-        let wait = match policy.is_guarded() {
-            true => BROKER_FENCE.max(CUSTODY).saturating_sub(terms.since_parting),
-            false => Duration::ZERO,
-        };
-        let heard =
-            self.heard.iter().map(|(host, serial)| Heard { host: host.clone(), serial: *serial });
-        send(Frame::Reclaim(Reclaim {
-            lane,
-            wait_nanos: wait.as_nanos() as u64,
-            heard: heard.collect(),
-        }));
     }
 
     /// How many tasks may be out.
@@ -160,30 +143,6 @@ impl Flow {
         let depth =
             GUARDED_WORK.div_duration_f64(each) as usize + usize::from(!policy.at_most_once);
         CREDIT_TASKS.min(slots * depth) + self.doubted.len() + self.fetching.len()
-    }
-
-    /// Notes a batch whose outcomes are about to be handed over, and keeps its receipt until its
-    /// large results are here and the program has room for more.
-    pub fn receive(&mut self, results: &Results) {
-        self.pace.observe(results);
-        let Some(host) = &results.host else { return };
-        let with_blobs = results.outcomes.iter().filter(|it| it.has_blobs());
-        let fetched: Vec<_> = with_blobs.map(|it| it.id).collect();
-        self.note_serial(&host.id, results.serial);
-        if results.serial != 0 || !fetched.is_empty() {
-            self.fetching.extend(&fetched);
-            let (lane, serial) = (self.lane, results.serial);
-            self.receipts.push(Receipt { lane, host: host.id.clone(), serial, fetched });
-        }
-    }
-
-    fn note_serial(&mut self, host: &Bytes, serial: u64) {
-        match self.heard.get_mut(host) {
-            _ if serial == 0 => {}
-            Some(heard) => *heard = serial,
-            // A slice would keep its whole receive buffer alive.
-            None => _ = self.heard.insert(Bytes::copy_from_slice(host), serial),
-        }
     }
 
     /// Hands over answers and events, and takes new tasks and cancellations. Returns whether the
@@ -239,88 +198,6 @@ impl Flow {
         tasks.find_map(|task| task.parcel(blob)).cloned()
     }
 
-    /// Any news of a task from a host shows that it has started there.
-    pub fn started(&mut self, id: u64, host: &Arc<str>) {
-        if let Some(task) = self.sent.get_mut(&id)
-            && !std::mem::replace(&mut task.has_started, true)
-        {
-            self.herald.tell(task, || EventKind::Started { host: host.clone() });
-        }
-    }
-
-    pub fn output(&mut self, output: &Output, host: &HostRef) {
-        self.note_serial(&host.id, output.serial);
-        if output.first {
-            self.requeued(output.task, "its host or its broker was lost");
-        }
-        self.started(output.task, &inert(&host.name).into());
-        let Some(task) = self.sent.get(&output.task).filter(|it| it.observer.is_some()) else {
-            return;
-        };
-        // A slice would keep its whole receive buffer alive.
-        let data = crate::Bytes::copy_from_slice(&output.data);
-        let kind = match (Kind::try_from(output.kind), data.first_chunk()) {
-            (Ok(Kind::Stdout), _) => EventKind::Stdout(data),
-            (Ok(Kind::Stderr), _) => EventKind::Stderr(data),
-            (Ok(Kind::Progress), Some(bytes)) => EventKind::Progress(f64::from_le_bytes(*bytes)),
-            (Ok(Kind::Event), _) => {
-                EventKind::Emitted(Emitted { event_type: output.event_type, value: data })
-            }
-            _ => return,
-        };
-        self.herald.tell(task, || kind);
-    }
-
-    /// The broker will start the task again.
-    pub fn requeued(&mut self, id: u64, reason: &str) {
-        if let Some(task) = self.sent.get_mut(&id) {
-            task.note_rerun(reason, &mut self.herald);
-        }
-    }
-
-    /// The first outcome of a task is its only one, unless it is a failure that may be retried.
-    pub fn answer(&mut self, outcome: Outcome) {
-        let Some(mut task) = self.take_back(outcome.id) else { return };
-        let Some(failure) = outcome.failure else {
-            return self.conclude(task, Ok(outcome.value.into()));
-        };
-        if failure.cause() == Cause::BlobLost {
-            return self.conclude(task, Err(Error::Blob(inert(&failure.message)).into()));
-        }
-        let is_lasting = matches!(failure.cause(), Cause::UnknownTask | Cause::Encoding);
-        let failure = TaskFailure::new(task.registration.name(), *failure);
-        if task.retries < self.spec.retries && !is_lasting && !self.spec.policy.at_most_once {
-            task.retries += 1;
-            task.note_rerun(&failure.to_string(), &mut self.herald);
-            self.waiting.push_front(task);
-        } else {
-            self.conclude(task, Err(Box::new(failure.into())));
-        }
-    }
-
-    /// Answers a task with its large result, or runs it again if that was lost.
-    pub fn fetched(&mut self, id: u64, host: &str, value: Result<Packed, String>) {
-        self.fetching.remove(&id);
-        let Some(mut task) = self.take_back(id) else { return };
-        task.losses += 1;
-        match value.map_err(|cause| format!("its output cannot be fetched: {}", inert(&cause))) {
-            Err(reason) if task.losses < MAX_LOSSES => self.rerun(task, host, &reason),
-            value => {
-                let value = value.map_err(|reason| task.registration.encoding_error(reason).into());
-                self.conclude(task, value);
-            }
-        }
-    }
-
-    /// The broker is gone: every unanswered task goes to the next one, which asks hosts for it.
-    pub fn cast_adrift(&mut self) {
-        self.is_adrift |= std::mem::take(&mut self.is_open);
-        self.allowed.clear();
-        if self.spec.policy.is_guarded() {
-            self.doubted = self.sent.keys().copied().collect();
-        }
-    }
-
     /// Answers every task with `error`, and says what to tell the broker. Later tasks reopen it.
     pub fn fail(&mut self, error: &Error) -> Option<Frame> {
         let close =
@@ -334,17 +211,6 @@ impl Flow {
                 return close;
             }
         }
-    }
-
-    fn rerun(&mut self, mut task: Submission, host: &str, reason: &str) {
-        if self.spec.policy.at_most_once {
-            let cause = Cause::OutcomeUnknown.into();
-            let failure = Failure { cause, message: reason.into(), host: host.into() };
-            let failure = TaskFailure::new(task.registration.name(), failure);
-            return self.conclude(task, Err(Box::new(failure.into())));
-        }
-        task.note_rerun(reason, &mut self.herald);
-        self.waiting.push_front(task);
     }
 
     fn conclude(&mut self, task: Submission, value: Result<Packed, Box<Error>>) {

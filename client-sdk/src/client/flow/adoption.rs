@@ -1,0 +1,51 @@
+//! What a lane tells the next broker, so that hosts can carry on with its tasks.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use jinni_proto::{
+    batches,
+    tenure::{BROKER_FENCE, CUSTODY},
+    v1::{Heard, Reclaim, Tasks, to_broker::Frame},
+};
+
+use super::{Flow, Submission, Terms};
+
+impl Flow {
+    /// The broker is gone: every unanswered task goes to the next one, which asks hosts for it.
+    pub fn cast_adrift(&mut self) {
+        self.is_adrift |= std::mem::take(&mut self.is_open);
+        self.allowed.clear();
+        if self.spec.policy.is_guarded() {
+            self.doubted = self.sent.keys().copied().collect();
+        }
+    }
+
+    /// Hands a broker the tasks that hosts may have from the last one.
+    pub(super) fn reclaim(&self, terms: Terms, send: &mut impl FnMut(Frame)) {
+        let (lane, policy) = (self.lane, &self.spec.policy);
+        let unanswered = self.sent.values().filter(|task| !self.fetching.contains(&task.id));
+        batches(unanswered.map(Submission::to_wire))
+            .for_each(|tasks| send(Frame::Tasks(Tasks { lane, tasks, doubted: true })));
+        let wait = match policy.is_guarded() {
+            true => BROKER_FENCE.max(CUSTODY).saturating_sub(terms.since_parting),
+            false => Duration::ZERO,
+        };
+        let heard =
+            self.heard.iter().map(|(host, serial)| Heard { host: host.clone(), serial: *serial });
+        send(Frame::Reclaim(Reclaim {
+            lane,
+            wait_nanos: wait.as_nanos() as u64,
+            heard: heard.collect(),
+        }));
+    }
+
+    pub(super) fn note_serial(&mut self, host: &Bytes, serial: u64) {
+        match self.heard.get_mut(host) {
+            _ if serial == 0 => {}
+            Some(heard) => *heard = serial,
+            // A slice would keep its whole receive buffer alive.
+            None => _ = self.heard.insert(Bytes::copy_from_slice(host), serial),
+        }
+    }
+}
