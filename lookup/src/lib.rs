@@ -55,3 +55,13 @@ pub use registrar::{Facet, LookupError, Matches, Query, Registrar, Renewals};
 pub use service::LookupService;
 pub use template::Template;
 pub use watch::{Change, Watch, WatchEvent};
+
+/// The parts that have no sockets and are given the time, for simulation. They may change in any
+/// release.
+#[doc(hidden)]
+pub mod cores {
+    pub use crate::{
+        cache::tracker::Tracker,
+        service::registry::{After, Registry, Transition},
+    };
+}

@@ -4,7 +4,8 @@ mod backlog;
 mod feeds;
 #[cfg(test)]
 mod tests;
-mod tracker;
+#[doc(hidden)]
+pub(crate) mod tracker;
 
 use std::{
     collections::HashMap,

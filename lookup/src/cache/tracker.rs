@@ -21,7 +21,7 @@ const LONGEST_ASIDE: Duration = Duration::from_secs(4);
 const FORGIVE_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
-pub(super) struct Tracker {
+pub struct Tracker {
     entries: BTreeMap<ServiceId, Entry>,
     /// The lookups whose snapshots are in, and their epochs.
     watched: HashMap<NodeId, u64>,

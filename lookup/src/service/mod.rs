@@ -2,7 +2,8 @@
 
 mod feed;
 mod follower;
-mod registry;
+#[doc(hidden)]
+pub(crate) mod registry;
 mod selection;
 #[cfg(test)]
 mod tests;
@@ -65,7 +66,7 @@ pub struct LookupService {
 impl LookupService {
     /// An empty lookup. It must be started in a tokio runtime, where it expires leases.
     pub fn start() -> Self {
-        let registry = Arc::new(Registry::new());
+        let registry = Arc::new(Registry::default());
         tokio::spawn(expire_leases(Arc::downgrade(&registry)));
         Self { registry, referrals: watch::Sender::default(), epoch: fastrand::u64(..) }
     }

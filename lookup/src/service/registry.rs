@@ -14,21 +14,21 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use crate::{Edit, Item, ItemError, LeaseError, LeaseId, Stamp, limits};
 
 /// An item, encoded once for all who will read it.
-pub(super) struct Record {
+pub struct Record {
     pub item: Item,
     pub encoded: Bytes,
 }
 
 /// What one operation did to one item.
 #[derive(Clone)]
-pub(super) struct Transition {
+pub struct Transition {
     pub before: Option<Arc<Record>>,
     pub after: After,
 }
 
 /// What became of an item.
 #[derive(Clone)]
-pub(super) enum After {
+pub enum After {
     Listed(Arc<Record>),
     Cancelled,
     Expired,
@@ -36,7 +36,7 @@ pub(super) enum After {
 
 /// Why the registry did nothing.
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub(super) enum Refusal {
+pub enum Refusal {
     #[error(
         "service {0} is registered by another node; only that node or the admin may replace it"
     )]
@@ -51,7 +51,7 @@ pub(super) enum Refusal {
     Item(#[from] ItemError),
 }
 
-pub(super) struct Registry {
+pub struct Registry {
     items: DashMap<ServiceId, Leased<Arc<Record>>>,
     watches: DashMap<ServiceId, Leased<DropGuard>>,
     /// Held while `items` gains, loses or changes an item, so that transitions have one order and
@@ -128,13 +128,15 @@ impl Journal {
     }
 }
 
-impl Registry {
-    pub fn new() -> Self {
+impl Default for Registry {
+    fn default() -> Self {
         let transitions = broadcast::Sender::new(limits::WATCH_BACKLOG);
         let journal = Mutex::new(Journal { transitions, items: 0, bytes: 0 });
         Self { items: DashMap::new(), watches: DashMap::new(), journal }
     }
+}
 
+impl Registry {
     /// `item` has been checked.
     pub fn register(
         &self,

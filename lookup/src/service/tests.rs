@@ -13,7 +13,7 @@ fn member(number: u8) -> Peer {
 
 #[test]
 fn a_lease_is_dead_at_its_deadline_with_no_sweep() {
-    let (registry, owner, start) = (Registry::new(), member(100), Instant::now());
+    let (registry, owner, start) = (Registry::default(), member(100), Instant::now());
     let lease = registry.register(owner, item(1, 1, 0), ms(100), start).unwrap();
     assert_eq!(registry.items(None, start + ms(99)).len(), 1);
     let deadline = start + ms(100);
@@ -27,7 +27,7 @@ fn a_lease_is_dead_at_its_deadline_with_no_sweep() {
 
 #[test]
 fn a_renewal_counts_from_now_and_not_from_the_old_deadline() {
-    let (registry, owner, start) = (Registry::new(), member(100), Instant::now());
+    let (registry, owner, start) = (Registry::default(), member(100), Instant::now());
     let lease = registry.register(owner, item(1, 1, 0), ms(1000), start).unwrap();
     registry.renew(owner, lease, ms(50), start + ms(10)).unwrap();
     assert_eq!(registry.sweep(start + ms(10)), Some(start + ms(60)));
@@ -36,7 +36,7 @@ fn a_renewal_counts_from_now_and_not_from_the_old_deadline() {
 
 #[test]
 fn a_node_can_always_claim_its_own_id() {
-    let (registry, now) = (Registry::new(), Instant::now());
+    let (registry, now) = (Registry::default(), Instant::now());
     registry.register(member(2), item(1, 1, 0), ms(100), now).unwrap();
     registry.register(member(1), item(1, 1, 0), ms(100), now).unwrap();
     let refusal = registry.register(member(2), item(1, 1, 0), ms(100), now);
@@ -45,7 +45,7 @@ fn a_node_can_always_claim_its_own_id() {
 
 #[test]
 fn a_full_lookup_refuses_newcomers_and_still_serves_the_rest() {
-    let (registry, owner, now) = (Registry::new(), member(100), Instant::now());
+    let (registry, owner, now) = (Registry::default(), member(100), Instant::now());
     let large = |id| Item { id, types: vec!["x".repeat(1 << 20)], ..item(0, 1, 0) };
     let register = |id| registry.register(owner, large(id), ms(100), now);
     let first = register(service(1)).unwrap();
@@ -63,7 +63,7 @@ fn a_full_lookup_refuses_newcomers_and_still_serves_the_rest() {
 
 #[tokio::test]
 async fn a_watcher_that_falls_behind_gets_a_snapshot_and_slows_nothing() {
-    let (registry, owner) = (Arc::new(Registry::new()), member(100));
+    let (registry, owner) = (Arc::new(Registry::default()), member(100));
     let long = limits::LONGEST_LEASE;
     let mut follower = Follower::open(registry.clone(), owner, Template::default(), long).unwrap();
     assert!(matches!(follower.read().await, News::Snapshot(records) if records.is_empty()));
@@ -78,7 +78,7 @@ async fn a_watcher_that_falls_behind_gets_a_snapshot_and_slows_nothing() {
 
 #[test]
 fn a_snapshot_has_one_place_among_concurrent_changes() {
-    let (registry, owner, now) = (Registry::new(), member(100), Instant::now());
+    let (registry, owner, now) = (Registry::default(), member(100), Instant::now());
     let register = |revision| registry.register(owner, item(1, 1, revision), ms(100), now).unwrap();
     register(0);
     let views = std::thread::scope(|scope| {
@@ -98,7 +98,7 @@ proptest! {
     fn the_table_and_its_transitions_agree_with_a_simple_model(
         steps in prop::collection::vec((0..5u8, 0..3u8, 1..40u64), 0..60),
     ) {
-        let (registry, owner, mut now) = (Registry::new(), member(100), Instant::now());
+        let (registry, owner, mut now) = (Registry::default(), member(100), Instant::now());
         let (_, mut transitions) = registry.snapshot(now);
         let mut model = HashMap::<u8, (LeaseId, Instant)>::new();
         let mut watched = HashMap::new();
