@@ -1,6 +1,9 @@
 //! What a host owes a lane's client, and how long the lane outlives its broker. It has no sockets,
 //! and is given the time.
 
+#[cfg(test)]
+mod tests;
+
 use std::{
     collections::VecDeque,
     time::{Duration, Instant},
@@ -36,6 +39,8 @@ impl Serials {
 /// One lane's messages that await receipts, and its leave to run.
 pub struct Custody {
     name: Option<LaneName>,
+    /// The last stream that it was on.
+    stream: u64,
     is_command: bool,
     is_guarded: bool,
     /// In the order that they were sent.
@@ -61,6 +66,7 @@ impl Custody {
         let policy = admit.policy.as_deref();
         Self {
             name: admit.name.clone(),
+            stream: 0,
             is_command: policy.is_some_and(|it| it.command),
             is_guarded: policy.is_some_and(|it| it.is_guarded()),
             unreceipted: VecDeque::new(),
@@ -79,6 +85,11 @@ impl Custody {
     /// Whether the client has room for more.
     pub fn has_credit(&self) -> bool {
         self.credit > 0
+    }
+
+    /// Whether the client has yet to acknowledge anything.
+    pub fn awaits_receipts(&self) -> bool {
+        !self.unreceipted.is_empty()
     }
 
     /// Whether its tasks run only on leave.
@@ -162,9 +173,15 @@ impl Custody {
         self.name.as_ref().is_some_and(|ours| (&ours.job, ours.lane) == (&name.job, name.lane))
     }
 
-    /// Whether the client has taken the lane to a later broker than the one that uses this name.
-    pub fn has_left(&self, name: &LaneName) -> bool {
-        self.name.as_ref().is_some_and(|ours| ours.epoch > name.epoch)
+    /// Puts the lane on a stream. A host numbers its streams in the order that they open.
+    pub fn join(&mut self, stream: u64) {
+        self.stream = stream;
+    }
+
+    /// Whether the lane has gone on to a later broker than the one that uses this name, or to a
+    /// later stream from that broker. What was sent on a broken stream can arrive long after.
+    pub fn has_left(&self, name: &LaneName, stream: u64) -> bool {
+        self.name.as_ref().is_some_and(|ours| (ours.epoch, self.stream) > (name.epoch, stream))
     }
 
     /// Gives the lane to a broker that calls it `lane`, and whose client has `heard` that serial.

@@ -10,7 +10,7 @@ use jinni_proto::{
 use rustc_hash::FxHashSet;
 
 use super::{Host, LaneKey, Line, SessionId};
-use crate::{data::Word, lane::Lane};
+use crate::data::Word;
 
 impl Host {
     /// The lane's broker is gone, and was last heard then.
@@ -28,6 +28,7 @@ impl Host {
     pub(super) fn connect(&mut self, key: LaneKey, line: Line, now: Instant) {
         let Some(lane) = self.lanes.get_mut(&key) else { return };
         lane.line = Some(line);
+        lane.custody.join(line.session.0);
         self.lines.insert(line, key);
         if lane.custody.name().is_some() {
             self.next_pulse.get_or_insert(now + PULSE);
@@ -153,16 +154,14 @@ impl Host {
     }
 
     /// Whether a later broker has a lane, or the same on a later stream; if so, `line` is told.
-    /// When a cut heals, what a broker sent on a stream that it has since given up can still arrive.
     fn is_outdated(&mut self, key: LaneKey, line: Line, name: &LaneName) -> bool {
-        let Lane { custody, line: current, .. } = &self.lanes[&key];
-        let claimed = custody.has_left(name);
-        let is_overtaken =
-            custody.name() == Some(name) && current.is_some_and(|it| it.session.0 > line.session.0);
-        if claimed || is_overtaken {
+        let custody = &self.lanes[&key].custody;
+        let (has_left, claimed) =
+            (custody.has_left(name, line.session.0), custody.name() != Some(name));
+        if has_left {
             self.send(line.session, Frame::Dropped(Dropped { lane: line.number, claimed }));
         }
-        claimed || is_overtaken
+        has_left
     }
 
     /// Tells the broker that has a lane, unless that is on `next` too, that it has it no longer.
