@@ -93,7 +93,7 @@ impl Driver {
                 }
             }
             Event::JobEnded(job, fault) => self.end_job(job, fault, now),
-            Event::HostDead(host) => self.scheduler.on_host_dead(host),
+            Event::HostDead(host) => self.scheduler.on_host_dead(host, now),
             Event::Errand(errand) => errand(self, now),
             Event::HostConnected(item, outbox) => {
                 self.hosts.insert(item.id, outbox);

@@ -12,7 +12,7 @@ use std::{
 use jinni_proto::{
     Weigh, limits,
     tenure::{CUSTODY, HOST_LEAVE, PULSE},
-    v1::{AdmitLane, LaneName, Output, Results, from_host::Frame},
+    v1::{AdmitLane, LaneName, Output, Pong, Results, from_host::Frame},
 };
 
 /// A lane keeps one result for each time this much work is done. Shorter tasks cost less to run
@@ -36,12 +36,37 @@ impl Serials {
     }
 }
 
+/// Numbers a host's pings by when they are sent. No two have the same number.
+pub struct Pings {
+    started: Instant,
+    last: u64,
+}
+
+impl Pings {
+    /// They count from `now`.
+    pub fn new(now: Instant) -> Self {
+        Self { started: now, last: 0 }
+    }
+
+    /// A ping to send now.
+    pub fn ping(&mut self, now: Instant) -> Frame {
+        self.last = (self.last + 1).max((now - self.started).as_nanos() as u64);
+        Frame::Ping(self.last)
+    }
+
+    fn sent_at(&self, ping: u64) -> Instant {
+        self.started + Duration::from_nanos(ping.min(self.last))
+    }
+}
+
 /// One lane's messages that await receipts, and its leave to run.
 pub struct Custody {
     name: Option<LaneName>,
-    /// The last stream that it was on.
+    /// The last stream that it was on, and the host's last ping before that.
     stream: u64,
+    joined_after: u64,
     is_command: bool,
+    is_fenced: bool,
     is_guarded: bool,
     /// In the order that they were sent.
     unreceipted: VecDeque<Sent>,
@@ -50,6 +75,9 @@ pub struct Custody {
     earned_nanos: u64,
     /// When its broker last said anything.
     heard: Instant,
+    /// When the last ping that a broker has answered was sent, and that broker's epoch. Its answer
+    /// shows that it had started none of the lane's tasks elsewhere.
+    vouched: (Instant, Option<u64>),
     leave: Option<Instant>,
 }
 
@@ -67,12 +95,15 @@ impl Custody {
         Self {
             name: admit.name.clone(),
             stream: 0,
+            joined_after: 0,
             is_command: policy.is_some_and(|it| it.command),
+            is_fenced: policy.is_some_and(|it| it.is_fenced()),
             is_guarded: policy.is_some_and(|it| it.is_guarded()),
             unreceipted: VecDeque::new(),
             credit: (limits::CREDIT_BYTES * slots.max(1) as usize) as isize,
             earned_nanos: 0,
             heard: now,
+            vouched: (now, None),
             leave: None,
         }
     }
@@ -107,9 +138,11 @@ impl Custody {
         !self.needs_leave() || self.leave.is_some_and(|until| now < until)
     }
 
-    /// When its tasks must be killed.
+    /// When its tasks must be killed. For commands that is before their broker could rerun them.
     pub fn expiry(&self) -> Option<Instant> {
-        self.name.as_ref().map(|_| self.heard + if self.is_command { HOST_LEAVE } else { CUSTODY })
+        let expiry =
+            if self.is_command { self.vouched.0 + HOST_LEAVE } else { self.heard + CUSTODY };
+        self.name.as_ref().map(|_| expiry)
     }
 
     /// Its broker has said something.
@@ -120,14 +153,22 @@ impl Custody {
     /// The host has been asleep for this long, and could not have heard anything. That is no
     /// excuse for a command, which others have by now taken for dead.
     pub fn excuse(&mut self, sleep: Duration, now: Instant) {
-        if !self.is_command && sleep > PULSE {
+        if sleep > PULSE {
             self.heard = now;
         }
     }
 
-    /// Its broker has answered the ping that was sent at `pinged`, and did not withhold this lane.
-    pub fn renew(&mut self, pinged: Instant) {
-        self.leave = self.leave.max(Some(pinged + HOST_LEAVE));
+    /// Its broker, which calls it `lane`, has answered a ping. One that was sent before the lane
+    /// joined the stream counts for nothing: the broker may yet cancel what it finds here.
+    pub fn on_pong(&mut self, pong: &Pong, lane: u64, pings: &Pings) {
+        if pong.ping <= self.joined_after {
+            return;
+        }
+        let pinged = pings.sent_at(pong.ping);
+        self.vouched = (self.vouched.0.max(pinged), self.name.as_ref().map(|name| name.epoch));
+        if !pong.withheld.contains(&lane) {
+            self.leave = self.leave.max(Some(pinged + HOST_LEAVE));
+        }
     }
 
     /// Numbers results that need a receipt.
@@ -174,14 +215,30 @@ impl Custody {
     }
 
     /// Puts the lane on a stream. A host numbers its streams in the order that they open.
-    pub fn join(&mut self, stream: u64) {
-        self.stream = stream;
+    pub fn join(&mut self, stream: u64, pings: &Pings) {
+        (self.stream, self.joined_after) = (stream, pings.last);
     }
 
     /// Whether the lane has gone on to a later broker than the one that uses this name, or to a
     /// later stream from that broker. What was sent on a broken stream can arrive long after.
     pub fn has_left(&self, name: &LaneName, stream: u64) -> bool {
         self.name.as_ref().is_some_and(|ours| (ours.epoch, self.stream) > (name.epoch, stream))
+    }
+
+    /// Whether its commands may have been run again by a broker that this host never heard from,
+    /// and of which the one that uses this name knows nothing. They must then never go on.
+    pub fn is_stale(&self, name: &LaneName, now: Instant) -> bool {
+        let is_next = self.vouched.1.is_some_and(|epoch| name.epoch.saturating_sub(epoch) <= 1);
+        self.is_fenced && !self.has_leave(now) && !is_next
+    }
+
+    /// Some tasks are cancelled, so no later broker may have their results.
+    pub fn forget(&mut self, is_cancelled: impl Fn(u64) -> bool) {
+        for sent in &mut self.unreceipted {
+            if let Some(Frame::Results(results)) = &mut sent.copy {
+                results.outcomes.retain(|outcome| !is_cancelled(outcome.id));
+            }
+        }
     }
 
     /// Gives the lane to a broker that calls it `lane`, and whose client has `heard` that serial.

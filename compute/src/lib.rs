@@ -14,7 +14,7 @@ mod service;
 mod turnstile;
 pub mod wire;
 
-pub use custody::{Custody, Serials};
+pub use custody::{Custody, Pings, Serials};
 pub use facts::{LoadMeter, detect};
 pub use family::{kill_descendants, signal_descendants};
 pub use host::{Adjustment, RunningTask, Survey};

@@ -62,6 +62,12 @@ impl Doubts {
         self.marked.remove(&id).or_else(|| batches.find_map(|batch| batch.tasks.remove(&id)))
     }
 
+    /// Takes a task that a host has, unless it is in doubt on another, where it began later.
+    fn adopt(&mut self, task: u64, id: ServiceId) -> Option<Queued> {
+        let mut batches = self.batches.iter_mut().filter(|it| it.host.is_none() || it.is_on(id));
+        batches.find_map(|batch| batch.tasks.remove(&task))
+    }
+
     pub fn explain(&self, now: Instant) -> impl Iterator<Item = String> {
         self.batches.iter().filter(|batch| !batch.tasks.is_empty()).map(move |batch| {
             format!(
@@ -76,6 +82,10 @@ impl Doubts {
 }
 
 impl Batch {
+    fn is_on(&self, id: ServiceId) -> bool {
+        self.host.as_ref().is_some_and(|(host, _)| *host == id)
+    }
+
     fn host(&self) -> &str {
         self.host.as_ref().map_or("an unknown host", |(_, name)| name)
     }
@@ -138,9 +148,11 @@ impl Scheduler {
         let mut unknown = FxHashSet::from_iter(claimed.ids);
         let is_queued = self.change(id, key, |holding, lane| {
             holding.proven = true;
-            unknown.retain(|task| lane.doubts.remove(*task).map(|it| holding.insert(it)).is_none());
-            // It may have been given up, and not yet been sent elsewhere.
-            if !unknown.is_empty() {
+            unknown
+                .retain(|task| lane.doubts.adopt(*task, id).map(|it| holding.insert(it)).is_none());
+            // It may have been given up, and not yet been sent elsewhere. A command may have been
+            // sent, and come back.
+            if !unknown.is_empty() && !lane.policy.is_guarded() {
                 for queued in std::mem::take(&mut lane.queue) {
                     match unknown.remove(&queued.task.id) {
                         true => holding.insert(queued),
@@ -161,8 +173,7 @@ impl Scheduler {
         }
         if !claimed.partial {
             self.lanes.entry(key).and_modify(|lane| _ = lane.doubts.awaited.remove(&id));
-            self.give_up(key, |batch, _| batch.host.as_ref().is_some_and(|(host, _)| *host == id));
-            self.give_up_overdue(key, now);
+            self.end_wait_for(key, id, now);
         }
     }
 
@@ -205,9 +216,9 @@ impl Scheduler {
     }
 
     /// A lost host's process is known to have ended, and its tasks with it.
-    pub fn on_host_dead(&mut self, id: ServiceId) {
+    pub fn on_host_dead(&mut self, id: ServiceId, now: Instant) {
         for key in self.lanes.keys().copied().collect::<Vec<_>>() {
-            self.give_up(key, |batch, _| batch.host.as_ref().is_some_and(|(host, _)| *host == id));
+            self.end_wait_for(key, id, now);
         }
     }
 
@@ -237,15 +248,29 @@ impl Scheduler {
         true
     }
 
-    pub(super) fn give_up_overdue(&mut self, key: LaneKey, now: Instant) {
-        self.give_up(key, |batch, is_awaited| batch.until[usize::from(is_awaited)] <= now);
+    /// The host has none of the tasks that are still in doubt.
+    fn end_wait_for(&mut self, key: LaneKey, id: ServiceId, now: Instant) {
+        let Some(lane) = self.lanes.get_mut(&key) else { return };
+        for batch in lane.doubts.batches.iter_mut().filter(|batch| batch.is_on(id)) {
+            batch.until = batch.until.map(|until| until.min(now));
+        }
+        self.give_up_overdue(key, now);
     }
 
-    fn give_up(&mut self, key: LaneKey, is_over: impl Fn(&Batch, bool) -> bool) {
+    /// A command's wait is over only when its client has answered a ping from after the end of it.
+    /// A client that had left by then may have had another broker adopt the command.
+    pub(super) fn give_up_overdue(&mut self, key: LaneKey, now: Instant) {
         let Some(lane) = self.lanes.get_mut(&key) else { return };
+        let Some(job) = self.jobs.get_mut(&lane.job) else { return };
         let Doubts { batches, awaited, .. } = &mut lane.doubts;
-        let over = batches.extract_if(.., |batch| is_over(batch, !awaited.is_empty()));
-        for mut batch in over.collect::<Vec<_>>() {
+        let end = |batch: &Batch| batch.until[usize::from(!awaited.is_empty())];
+        let time = if lane.policy.is_fenced() { job.vouched } else { now };
+        let over: Vec<_> =
+            batches.extract_if(.., |it| it.tasks.is_empty() || end(it) <= time).collect();
+        let ended = batches.iter().map(end).filter(|end| *end <= now).max();
+        let ping = ended.and_then(|end| job.ping_unless_since(end, now));
+        self.actions.extend(ping.map(|ping| Action::ToClient(lane.job, ping)));
+        for mut batch in over {
             let tasks = batch.tasks.drain().map(|(_, queued)| queued).collect();
             self.rerun(key, tasks, batch.host(), &batch.reason);
         }

@@ -37,7 +37,7 @@ impl Scheduler {
         let Some(job) = self.jobs.get_mut(&key) else { return Ok(()) };
         job.heard = now;
         match frame {
-            Frame::Pong(ping) => job.on_pong(ping, now),
+            Frame::Pong(ping) => self.on_pong(key, ping, now),
             Frame::Reclaim(reclaim) => {
                 if let Some(lane) = job.lanes.get(&reclaim.lane).copied() {
                     self.on_reclaim(lane, &reclaim, now)?;

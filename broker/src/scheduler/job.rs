@@ -57,8 +57,9 @@ pub(super) struct Job {
     started: Instant,
     /// When the client last said anything.
     pub heard: Instant,
-    /// When the last ping that it has answered was sent.
-    vouched: Instant,
+    /// When the last ping was sent, and the last that it has answered.
+    pinged: Instant,
+    pub vouched: Instant,
 }
 
 impl Job {
@@ -77,9 +78,12 @@ impl Job {
         self.epoch == 0 || (!self.has_moved && now - self.vouched < CLIENT_LEAVE)
     }
 
-    pub fn on_pong(&mut self, ping: u64, now: Instant) {
-        let pinged = self.started + Duration::from_nanos(ping).min(now - self.started);
-        self.vouched = self.vouched.max(pinged);
+    /// A ping, unless one has been sent since `time`.
+    pub fn ping_unless_since(&mut self, time: Instant, now: Instant) -> Option<Frame> {
+        (self.pinged < time).then(|| {
+            self.pinged = now;
+            Frame::Ping((now - self.started).as_nanos() as u64)
+        })
     }
 }
 
@@ -117,6 +121,7 @@ impl Scheduler {
             has_moved: false,
             started: now,
             heard: now,
+            pinged: now,
             vouched: now,
         };
         if job.epoch > 0 {
@@ -156,12 +161,22 @@ impl Scheduler {
         self.jobs.iter().filter(|(_, job)| is_part(job)).map(|(key, _)| *key).collect()
     }
 
+    pub(super) fn on_pong(&mut self, key: JobKey, ping: u64, now: Instant) {
+        let Some(job) = self.jobs.get_mut(&key) else { return };
+        let pinged = job.started + Duration::from_nanos(ping).min(now - job.started);
+        job.vouched = job.vouched.max(pinged);
+        let in_doubt = job.lanes.values().filter(|lane| self.lanes[lane].doubts.len() > 0);
+        for lane in in_doubt.copied().collect::<Vec<_>>() {
+            self.give_up_overdue(lane, now);
+        }
+    }
+
     pub(super) fn pulse(&mut self, now: Instant) {
         let mut stranded = Vec::new();
-        for (key, job) in self.jobs.iter().filter(|(_, job)| job.epoch > 0) {
+        for (key, job) in self.jobs.iter_mut().filter(|(_, job)| job.epoch > 0) {
             self.next_pulse = Some(now + PULSE);
-            let ping = Frame::Ping((now - job.started).as_nanos() as u64);
-            self.actions.push(Action::ToClient(*key, ping));
+            self.actions
+                .extend(job.ping_unless_since(now, now).map(|ping| Action::ToClient(*key, ping)));
             // A client that sleeps takes no hosts with it. So it is this machine that is cut off,
             // and the client will start its commands elsewhere.
             let is_alone = self.hosts.len() <= 1 && self.last_loss > Some(job.vouched);

@@ -1,4 +1,4 @@
-use jinni_proto::v1::Policy;
+use jinni_proto::v1::{Outcome, Policy};
 
 use super::*;
 
@@ -14,8 +14,56 @@ fn admit(policy: Policy, now: Instant) -> Custody {
 #[test]
 fn a_brokers_broken_stream_cannot_take_a_lane_back_from_its_new_one() {
     let mut custody = admit(Policy::default(), Instant::now());
-    custody.join(7);
+    custody.join(7, &Pings::new(Instant::now()));
     assert!(custody.has_left(&name(1), 6));
     assert!(!custody.has_left(&name(1), 7) && !custody.has_left(&name(1), 8));
     assert!(!custody.has_left(&name(2), 6), "a later broker may have connected earlier");
+}
+
+fn commands() -> Policy {
+    Policy { command: true, ..Policy::default() }
+}
+
+fn pong(pings: &mut Pings, withheld: &[u64], now: Instant) -> Pong {
+    let Frame::Ping(ping) = pings.ping(now) else { unreachable!() };
+    Pong { ping, withheld: withheld.into() }
+}
+
+#[test]
+fn only_the_answer_to_a_ping_from_after_a_handover_gives_leave() {
+    let now = Instant::now();
+    let (mut custody, mut pings) = (admit(commands(), now), Pings::new(now));
+    let early = pong(&mut pings, &[], now);
+    custody.join(0, &pings);
+    custody.on_pong(&early, 0, &pings);
+    assert!(!custody.has_leave(now));
+    custody.on_pong(&pong(&mut pings, &[], now), 0, &pings);
+    assert!(custody.has_leave(now));
+}
+
+#[test]
+fn stopped_commands_go_only_to_the_next_broker_and_late_news_does_not_keep_them() {
+    let start = Instant::now();
+    let (mut custody, mut pings) = (admit(commands(), start), Pings::new(start));
+    custody.on_pong(&pong(&mut pings, &[], start), 0, &pings);
+    assert!(!custody.is_stale(&name(3), start + PULSE));
+    let now = start + HOST_LEAVE + PULSE;
+    custody.on_pong(&pong(&mut pings, &[0], now), 0, &pings);
+    assert!(!custody.is_stale(&name(2), now) && custody.is_stale(&name(3), now));
+    custody.hear(now + 5 * PULSE);
+    assert_eq!(custody.expiry(), Some(now + HOST_LEAVE));
+}
+
+fn finish(custody: &mut Custody, id: u64, serials: &mut Serials) {
+    let outcomes = vec![Outcome { id, ..Outcome::default() }];
+    custody.send_results(&mut Results { outcomes, ..Results::default() }, serials);
+}
+
+#[test]
+fn the_result_of_a_cancelled_task_is_not_handed_over() {
+    let (now, serials) = (Instant::now(), &mut Serials::new(0));
+    let mut custody = admit(commands(), now);
+    [1, 2].into_iter().for_each(|id| finish(&mut custody, id, serials));
+    custody.forget(|id| id == 1);
+    assert_eq!(custody.hand_over(name(2), 0, 0, now).0, [2]);
 }

@@ -28,7 +28,7 @@ impl Host {
     pub(super) fn connect(&mut self, key: LaneKey, line: Line, now: Instant) {
         let Some(lane) = self.lanes.get_mut(&key) else { return };
         lane.line = Some(line);
-        lane.custody.join(line.session.0);
+        lane.custody.join(line.session.0, &self.pings);
         self.lines.insert(line, key);
         if lane.custody.name().is_some() {
             self.next_pulse.get_or_insert(now + PULSE);
@@ -55,11 +55,14 @@ impl Host {
     pub(super) fn on_claim(&mut self, line: Line, claim: Claim, now: Instant) {
         let (Claim { lane: number, user, name, heard }, session) = (claim, line.session);
         let name = name.unwrap_or_default();
-        let key = self.find(&user, &name);
-        let Some(key) = key.filter(|key| !self.is_outdated(*key, line, &name)) else {
-            return self.send(session, Frame::Claimed(Claimed { lane: number, ..<_>::default() }));
-        };
+        let absent = Frame::Claimed(Claimed { lane: number, ..<_>::default() });
+        let key = self.find(&user, &name).filter(|key| !self.is_outdated(*key, line, &name));
+        let Some(key) = key else { return self.send(session, absent) };
         self.take_off_line(key, line, &name);
+        if self.lanes[&key].custody.is_stale(&name, now) {
+            self.close_lane(key);
+            return self.send(session, absent);
+        }
         self.revoke(key);
         let Some(lane) = self.lanes.get_mut(&key) else { return };
         // The broker places unstarted tasks better, unless it must assume that they have started.
@@ -91,14 +94,10 @@ impl Host {
     }
 
     pub(super) fn on_pong(&mut self, session: SessionId, pong: &Pong, now: Instant) {
-        let pinged = self.started + Duration::from_nanos(pong.ping).min(now - self.started);
         let lines = self.lines.iter().filter(|(line, _)| line.session == session);
         for (line, key) in lines.map(|(line, key)| (*line, *key)).collect::<Vec<_>>() {
             let Some(lane) = self.lanes.get_mut(&key) else { continue };
-            lane.custody.hear(now);
-            if !pong.withheld.contains(&line.number) {
-                lane.custody.renew(pinged);
-            }
+            lane.custody.on_pong(pong, line.number, &self.pings);
             self.enforce_leave(key, now);
         }
     }
@@ -145,7 +144,8 @@ impl Host {
     }
 
     fn ping(&mut self, session: SessionId, now: Instant) {
-        self.send(session, Frame::Ping((now - self.started).as_nanos() as u64));
+        let ping = self.pings.ping(now);
+        self.send(session, ping);
     }
 
     fn find(&self, user: &[u8], name: &LaneName) -> Option<LaneKey> {

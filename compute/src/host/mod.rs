@@ -22,7 +22,7 @@ use tonic::Status;
 
 pub use self::owner::{Adjustment, RunningTask, Survey};
 use crate::{
-    ComputeOptions, Serials, Surroundings,
+    ComputeOptions, Pings, Serials, Surroundings,
     data::{Depot, Word},
     lane::Lane,
     process::Report,
@@ -76,8 +76,7 @@ pub(crate) struct Host {
     lines: FxHashMap<Line, LaneKey>,
     lanes_admitted: u64,
     serials: Serials,
-    /// Pings count from here.
-    started: Instant,
+    pings: Pings,
     next_pulse: Option<Instant>,
     /// When it last had a task.
     last_busy: Instant,
@@ -103,7 +102,7 @@ impl Host {
             lines: FxHashMap::default(),
             lanes_admitted: 0,
             serials: Serials::new(fastrand::u64(..)),
-            started,
+            pings: Pings::new(started),
             next_pulse: None,
             last_busy: started,
             is_paused: false,

@@ -188,6 +188,7 @@ impl Host {
         for (_, runner) in self.runners.extract_if(runs_one) {
             lane.put_back(runner.dismiss());
         }
+        lane.custody.forget(|id| ids.contains(&id));
         lane.queue.retain(|held| !ids.contains(&held.task.id));
         lane.arriving.retain(|held| !ids.contains(&held.task.id));
     }

@@ -1,5 +1,6 @@
 //! The scheduler against scripted hosts and clients, and against seeded chaos.
 
+mod adoption;
 mod locality;
 mod placing;
 mod policies;

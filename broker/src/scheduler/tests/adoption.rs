@@ -1,0 +1,68 @@
+use jinni_proto::{tenure::HOST_FENCE, v1::Claimed};
+
+use super::*;
+
+/// The broker's number for the first lane.
+const LANE: u64 = 1;
+
+impl Rig {
+    /// Its job can move between brokers, and has one lane.
+    fn movable(policy: Policy) -> Self {
+        let mut rig = Self::new();
+        let start = Start { job: JobId::random().to_wire(), epoch: 2, ..<_>::default() };
+        rig.job = JobKey::unique();
+        let caller = Caller { user: rig.user, is_guest: false };
+        rig.scheduler.on_job_started(rig.job, caller, start, rig.now).unwrap();
+        rig.open_with(0, policy);
+        rig
+    }
+
+    /// The client answers a ping of this moment.
+    fn pong(&mut self) {
+        self.client_says(to_broker::Frame::Pong(u64::MAX)).unwrap();
+    }
+
+    /// A host connects with tasks of the lane. Returns those that it may keep.
+    fn finds(&mut self, claimed: Claimed) -> (ServiceId, Vec<u64>) {
+        let host = self.host("finder", 4, &[]);
+        self.held.insert(host, claimed.ids.iter().map(|id| (LANE, *id)).collect());
+        self.host_says(
+            host,
+            from_host::Frame::Claimed(Claimed { lane: LANE, found: true, ..claimed }),
+        );
+        (host, self.holds(host))
+    }
+}
+
+/// One command, whose host has just been lost.
+fn lost_command() -> (Rig, ServiceId) {
+    let mut rig = Rig::movable(Policy { command: true, ..Policy::default() });
+    let host = rig.host("lost", 1, &[]);
+    rig.submit(0, 1);
+    rig.lose(host);
+    (rig, host)
+}
+
+#[test]
+fn a_command_runs_again_only_if_its_client_was_still_here_when_it_was_known_to_have_ended() {
+    for is_dead in [false, true] {
+        let (mut rig, lost) = lost_command();
+        let (other, _) = rig.finds(Claimed::default());
+        rig.wait(if is_dead { SECOND } else { HOST_FENCE - SECOND });
+        rig.pong();
+        rig.wait(SECOND / 2);
+        if is_dead {
+            rig.scheduler.on_host_dead(lost, rig.now);
+        }
+        rig.wait(SECOND);
+        assert!(rig.holds(other).is_empty());
+        rig.pong();
+        assert_eq!(rig.holds(other), [0]);
+    }
+}
+
+#[test]
+fn a_command_that_may_be_running_on_one_host_is_not_adopted_from_another() {
+    let (mut rig, _) = lost_command();
+    assert!(rig.finds(Claimed { ids: vec![0], ..<_>::default() }).1.is_empty());
+}
