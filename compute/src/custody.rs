@@ -12,8 +12,9 @@ use std::{
 use jinni_proto::{
     Weigh, limits,
     tenure::{CUSTODY, HOST_LEAVE, PULSE},
-    v1::{AdmitLane, LaneName, Output, Pong, Results, from_host::Frame},
+    v1::{AdmitLane, Claim, Claimed, LaneName, Outcome, Output, Pong, Results, from_host::Frame},
 };
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// A lane keeps one result for each time this much work is done. Shorter tasks cost less to run
 /// again than to acknowledge.
@@ -70,6 +71,8 @@ pub struct Custody {
     is_guarded: bool,
     /// In the order that they were sent.
     unreceipted: VecDeque<Sent>,
+    /// The serial of each attempt's first output, until its result is no longer kept.
+    firsts: FxHashMap<u64, u64>,
     credit: isize,
     /// Work that has yet to pay for keeping a result.
     earned_nanos: u64,
@@ -88,6 +91,13 @@ struct Sent {
     copy: Option<Frame>,
 }
 
+impl Sent {
+    /// Those that are kept.
+    fn outcomes(&self) -> &[Outcome] {
+        if let Some(Frame::Results(results)) = &self.copy { &results.outcomes } else { &[] }
+    }
+}
+
 impl Custody {
     /// For a lane on a host with this many slots.
     pub fn new(admit: &AdmitLane, slots: u32, now: Instant) -> Self {
@@ -100,6 +110,7 @@ impl Custody {
             is_fenced: policy.is_some_and(|it| it.is_fenced()),
             is_guarded: policy.is_some_and(|it| it.is_guarded()),
             unreceipted: VecDeque::new(),
+            firsts: FxHashMap::default(),
             credit: (limits::CREDIT_BYTES * slots.max(1) as usize) as isize,
             earned_nanos: 0,
             heard: now,
@@ -179,6 +190,10 @@ impl Custody {
         // A crash or a time-out is reported with no time.
         let is_dear = left.is_some() || results.busy_nanos == 0;
         let is_kept = self.name.is_some() && (self.is_guarded || is_dear);
+        if !self.firsts.is_empty() {
+            let unkept = results.outcomes.iter().filter(|it| !is_kept || it.is_provisional());
+            unkept.for_each(|outcome| _ = self.firsts.remove(&outcome.id));
+        }
         let mut cost = results.cost();
         if is_kept {
             cost = cost.max(results.outcomes.iter().map(Weigh::weight).sum());
@@ -198,6 +213,9 @@ impl Custody {
     /// Numbers output.
     pub fn send_output(&mut self, output: &mut Output, serials: &mut Serials) {
         output.serial = serials.next();
+        if output.first {
+            self.firsts.insert(output.task, output.serial);
+        }
         let copy = self.name.as_ref().map(|_| Frame::Output(output.clone()));
         self.owe(Sent { serial: output.serial, cost: output.cost(), copy });
     }
@@ -205,7 +223,7 @@ impl Custody {
     /// The client has dealt with a message.
     pub fn acknowledge(&mut self, serial: u64) {
         if let Ok(place) = self.unreceipted.binary_search_by_key(&serial, |sent| sent.serial) {
-            self.credit += self.unreceipted.remove(place).map_or(0, |sent| sent.cost as isize);
+            self.unreceipted.remove(place).inspect(|sent| self.settle(sent));
         }
     }
 
@@ -234,6 +252,7 @@ impl Custody {
 
     /// Some tasks are cancelled, so no later broker may have their results.
     pub fn forget(&mut self, is_cancelled: impl Fn(u64) -> bool) {
+        self.firsts.retain(|id, _| !is_cancelled(*id));
         for sent in &mut self.unreceipted {
             if let Some(Frame::Results(results)) = &mut sent.copy {
                 results.outcomes.retain(|outcome| !is_cancelled(outcome.id));
@@ -241,34 +260,54 @@ impl Custody {
         }
     }
 
-    /// Gives the lane to a broker that calls it `lane`, and whose client has `heard` that serial.
-    /// Returns the tasks that are finished, and the messages to send again.
-    pub fn hand_over(
-        &mut self,
-        name: LaneName,
-        lane: u64,
-        heard: u64,
-        now: Instant,
-    ) -> (Vec<u64>, Vec<Frame>) {
-        (self.name, self.heard) = (Some(name), now);
-        self.unreceipted.retain(|sent| {
-            let is_new = heard == 0 || heard.wrapping_sub(sent.serial) >= SERIAL_SPAN;
-            let is_owed = is_new && sent.copy.is_some();
-            self.credit += if is_owed { 0 } else { sent.cost as isize };
-            is_owed
-        });
-        let mut finished = Vec::new();
-        let again = |frame| match frame {
-            Frame::Results(results) => {
-                finished.extend(results.outcomes.iter().map(|outcome| outcome.id));
-                Frame::Results(Results { lane, ..results })
+    /// Gives the lane to the broker that claims it. `ids` are the tasks that are running or queued.
+    /// Returns the answer, and then the messages that the client has yet to have.
+    pub fn hand_over(&mut self, claim: Claim, mut ids: Vec<u64>, now: Instant) -> Vec<Frame> {
+        let Claim { lane, name, heard, .. } = claim;
+        (self.name, self.heard) = (name, now);
+        self.keep_only(|_, sent| heard == 0 || heard.wrapping_sub(sent.serial) >= SERIAL_SPAN);
+        ids.extend(self.unreceipted.iter().flat_map(Sent::outcomes).map(|outcome| outcome.id));
+        // The output of an attempt that has been given up would pass for the next one's.
+        self.keep_only(|firsts, sent| match &sent.copy {
+            Some(Frame::Output(it)) => {
+                firsts.get(&it.task).is_some_and(|first| *first <= it.serial)
             }
+            copy => copy.is_some(),
+        });
+        let serials: FxHashSet<_> = self.unreceipted.iter().map(|sent| sent.serial).collect();
+        let has_begun = |id: &u64| self.firsts.get(id).is_some_and(|it| !serials.contains(it));
+        let claimed = |ids: &[u64], partial| {
+            let begun = ids.iter().copied().filter(has_begun).collect();
+            Frame::Claimed(Claimed { lane, ids: ids.into(), found: true, partial, begun })
+        };
+        let again = |frame| match frame {
+            Frame::Results(results) => Frame::Results(Results { lane, ..results }),
             Frame::Output(output) => Frame::Output(Output { lane, ..output }),
             other => other,
         };
-        let frames =
-            self.unreceipted.iter().filter_map(|sent| sent.copy.clone()).map(again).collect();
-        (finished, frames)
+        let parts = ids.chunks_exact(limits::IDS_PER_MESSAGE / 2);
+        let last = claimed(parts.remainder(), false);
+        let kept = self.unreceipted.iter().filter_map(|sent| sent.copy.clone()).map(again);
+        parts.map(|ids| claimed(ids, true)).chain([last]).chain(kept).collect()
+    }
+
+    fn keep_only(&mut self, is_owed: impl Fn(&FxHashMap<u64, u64>, &Sent) -> bool) {
+        for sent in std::mem::take(&mut self.unreceipted) {
+            match is_owed(&self.firsts, &sent) {
+                true => self.unreceipted.push_back(sent),
+                false => self.settle(&sent),
+            }
+        }
+    }
+
+    fn settle(&mut self, sent: &Sent) {
+        self.credit += sent.cost as isize;
+        for Outcome { id, .. } in sent.outcomes() {
+            // A retry may have begun already.
+            if self.firsts.get(id).is_some_and(|first| *first < sent.serial) {
+                self.firsts.remove(id);
+            }
+        }
     }
 
     fn owe(&mut self, sent: Sent) {

@@ -6,15 +6,22 @@ use std::time::{Duration, Instant};
 use jinni_proto::{
     BadId, ServiceId, limits,
     tenure::{CUSTODY, HOST_FENCE},
-    v1::{Cancel, Claim, Claimed, CloseLane, Dropped, Reclaim, to_host::Frame},
+    v1::{
+        Cancel, Claim, Claimed, CloseLane, Dropped, Recall, Reclaim, Requeued, from_broker,
+        to_host::Frame,
+    },
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Action, LaneKey, Scheduler, lane::Queued};
+use super::{
+    Action, LaneKey, Scheduler,
+    lane::{Lane, Queued},
+};
 
 /// How long other tasks wait for hosts that do not answer a claim.
 const CLAIM_PATIENCE: Duration = Duration::from_secs(1);
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
+const BROKER_LOST: &str = "the broker was lost";
 
 #[derive(Default)]
 pub(super) struct Doubts {
@@ -27,6 +34,8 @@ pub(super) struct Doubts {
     awaited: FxHashSet<ServiceId>,
     /// The serial of each host's last message that reached the client.
     heard: FxHashMap<ServiceId, u64>,
+    /// Where the attempts are whose listeners had heard them start before the job came here.
+    followed: FxHashMap<u64, ServiceId>,
 }
 
 struct Batch {
@@ -62,9 +71,12 @@ impl Doubts {
         self.marked.remove(&id).or_else(|| batches.find_map(|batch| batch.tasks.remove(&id)))
     }
 
-    /// Takes a task that a host has, unless it is in doubt on another, where it began later.
-    fn adopt(&mut self, task: u64, id: ServiceId) -> Option<Queued> {
-        let mut batches = self.batches.iter_mut().filter(|it| it.host.is_none() || it.is_on(id));
+    /// Takes a task that a host has, unless it is in doubt on another, where it began later. An
+    /// attempt whose first output `is_missing` is of use only if its listener has had that.
+    fn adopt(&mut self, task: u64, id: ServiceId, is_missing: bool) -> Option<Queued> {
+        let is_whole = !is_missing || self.followed.get(&task) == Some(&id);
+        let mut batches =
+            self.batches.iter_mut().filter(|it| it.is_on(id) || (it.host.is_none() && is_whole));
         batches.find_map(|batch| batch.tasks.remove(&task))
     }
 
@@ -101,14 +113,17 @@ impl Scheduler {
         let Some(lane) = self.lanes.get_mut(&key) else { return Ok(()) };
         let doubts = &mut lane.doubts;
         for heard in &reclaim.heard {
-            doubts.note_heard(ServiceId::from_wire(&heard.host)?, heard.serial);
+            let id = ServiceId::from_wire(&heard.host)?;
+            doubts.note_heard(id, heard.serial);
+            let followed = heard.followed.iter().filter(|task| doubts.marked.contains_key(task));
+            doubts.followed.extend(followed.map(|task| (*task, id)));
         }
         let wait = Duration::from_nanos(reclaim.wait_nanos).min(LONGEST_WAIT);
         doubts.is_astray = true;
         doubts.batches.push(Batch {
             tasks: std::mem::take(&mut doubts.marked),
             host: None,
-            reason: "the broker was lost".into(),
+            reason: BROKER_LOST.into(),
             until: [now + wait, now + wait.max(CLAIM_PATIENCE)],
         });
         for id in self.hosts.iter().map(|host| host.item.id).collect::<Vec<_>>() {
@@ -145,36 +160,63 @@ impl Scheduler {
         if claimed.found {
             self.hold(id, key, now);
         }
-        let mut unknown = FxHashSet::from_iter(claimed.ids);
-        let is_queued = self.change(id, key, |holding, lane| {
-            holding.proven = true;
-            unknown
-                .retain(|task| lane.doubts.adopt(*task, id).map(|it| holding.insert(it)).is_none());
+        let unwanted = self.adopt(id, key, &claimed);
+        for ids in unwanted.chunks(limits::IDS_PER_MESSAGE) {
+            self.actions
+                .push(Action::ToHost(id, Frame::Cancel(Cancel { lane: key.0, ids: ids.into() })));
+        }
+        if claimed.partial {
+            return;
+        }
+        if self.hosts[&id].holding(key).is_some_and(|holding| holding.is_cancelling) {
+            // It asks for nothing. The answer shows that the cancelled attempts have said their last.
+            let recall = Recall { lane: key.0, ..Recall::default() };
+            self.actions.push(Action::ToHost(id, Frame::Recall(recall)));
+        }
+        self.lanes.entry(key).and_modify(|lane| _ = lane.doubts.awaited.remove(&id));
+        self.end_wait_for(key, id, now);
+    }
+
+    /// Enters a host's tasks in the books, and returns those that it must not go on with.
+    fn adopt(&mut self, id: ServiceId, key: LaneKey, claimed: &Claimed) -> Vec<u64> {
+        let mut unknown = FxHashSet::from_iter(claimed.ids.iter().copied());
+        let mut restarted = Vec::new();
+        self.change(id, key, |holding, lane| {
+            let begun: FxHashSet<_> =
+                claimed.begun.iter().filter(|_| lane.policy.listened).collect();
+            unknown.retain(|task| {
+                let Some(queued) = lane.doubts.adopt(*task, id, begun.contains(task)) else {
+                    return !holding.contains(*task);
+                };
+                holding.insert(queued);
+                let was_followed = lane.doubts.followed.remove(task).is_some();
+                restarted.extend((was_followed && !begun.contains(task)).then_some(*task));
+                false
+            });
             // It may have been given up, and not yet been sent elsewhere. A command may have been
             // sent, and come back.
             if !unknown.is_empty() && !lane.policy.is_guarded() {
                 for queued in std::mem::take(&mut lane.queue) {
-                    match unknown.remove(&queued.task.id) {
+                    match !begun.contains(&queued.task.id) && unknown.remove(&queued.task.id) {
                         true => holding.insert(queued),
                         false => lane.queue.push_back(queued),
                     }
                 }
             }
-            holding.cost = lane.cost();
-            unknown.retain(|task| !holding.contains(*task));
-            !lane.queue.is_empty()
+            (holding.proven, holding.cost) = (true, lane.cost());
+            if !unknown.is_empty() {
+                (holding.is_cancelling, holding.next_recall) = (true, None);
+            }
         });
-        if is_queued == Some(false) {
+        let Lane { job, number, queue, .. } = &self.lanes[&key];
+        if queue.is_empty() {
             self.turns.retain(|other| other != key);
         }
-        for ids in Vec::from_iter(unknown).chunks(limits::IDS_PER_MESSAGE) {
-            self.actions
-                .push(Action::ToHost(id, Frame::Cancel(Cancel { lane: key.0, ids: ids.into() })));
+        if !restarted.is_empty() {
+            let requeued = Requeued { lane: *number, ids: restarted, reason: BROKER_LOST.into() };
+            self.actions.push(Action::ToClient(*job, from_broker::Frame::Requeued(requeued)));
         }
-        if !claimed.partial {
-            self.lanes.entry(key).and_modify(|lane| _ = lane.doubts.awaited.remove(&id));
-            self.end_wait_for(key, id, now);
-        }
+        unknown.into_iter().collect()
     }
 
     pub(super) fn on_dropped(&mut self, id: ServiceId, dropped: Dropped) {

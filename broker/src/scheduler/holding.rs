@@ -25,6 +25,9 @@ pub(super) struct Holding {
     pub proven: bool,
     /// Whether the host waits for the client to read. Its tasks then take up no room.
     pub paused: bool,
+    /// Whether attempts that were not adopted may still speak. Until a recall is answered it gets
+    /// no tasks, or their words would pass for a new attempt's.
+    pub is_cancelling: bool,
     pub last_progress: Instant,
     /// `None` while a recall is unanswered.
     pub next_recall: Option<Instant>,
@@ -44,6 +47,7 @@ impl Holding {
             cost: HORIZON,
             proven: false,
             paused: false,
+            is_cancelling: false,
             last_progress: now,
             next_recall: Some(now),
             suspected: None,

@@ -104,6 +104,7 @@ impl Scheduler {
         let Returned { lane, ids, recalled } = returned;
         let tasks = self.change(id, LaneKey(lane), |holding, _| {
             if recalled {
+                holding.is_cancelling = false;
                 holding.suspected = (!ids.is_empty()).then_some(now).or(holding.suspected);
                 holding.next_recall = Some(if ids.is_empty() { now + RECALL_BACKOFF } else { now });
             }

@@ -297,7 +297,7 @@ fn room(host: &Host, key: LaneKey, lane: &Lane) -> usize {
         policy.most_per_host().saturating_mul(HORIZON.as_nanos().div_ceil(cost) as usize);
     let fit = host.resources_for(policy).min(by_time as usize).min(by_limit.saturating_sub(active));
     match holding {
-        Some(holding) if holding.paused => 0,
+        Some(holding) if holding.paused || holding.is_cancelling => 0,
         Some(holding) if holding.proven && !lane.conduct.is_on_probation(host.item.id) => fit,
         // Its program may be a long time coming, or may not start.
         _ => fit.min(host.slots.saturating_sub(active)),

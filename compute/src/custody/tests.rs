@@ -1,4 +1,4 @@
-use jinni_proto::v1::{Outcome, Policy};
+use jinni_proto::v1::{Policy, failure::Cause};
 
 use super::*;
 
@@ -65,5 +65,27 @@ fn the_result_of_a_cancelled_task_is_not_handed_over() {
     let mut custody = admit(commands(), now);
     [1, 2].into_iter().for_each(|id| finish(&mut custody, id, serials));
     custody.forget(|id| id == 1);
-    assert_eq!(custody.hand_over(name(2), 0, 0, now).0, [2]);
+    assert_eq!(claim(&mut custody, Vec::new(), 0).0.ids, [2]);
+}
+
+/// The answer, and the tasks of the output that follows it.
+fn claim(custody: &mut Custody, running: Vec<u64>, heard: u64) -> (Claimed, Vec<u64>) {
+    let claim = Claim { name: Some(name(2)), heard, ..Claim::default() };
+    let mut frames = custody.hand_over(claim, running, Instant::now()).into_iter();
+    let Some(Frame::Claimed(claimed)) = frames.next() else { panic!("the answer comes first") };
+    let task = |frame| if let Frame::Output(output) = frame { Some(output.task) } else { None };
+    (claimed, frames.filter_map(task).collect())
+}
+
+#[test]
+fn a_handover_says_whose_start_was_heard_and_leaves_out_attempts_that_were_killed() {
+    let serials = &mut Serials::new(0);
+    let mut custody = admit(Policy::default(), Instant::now());
+    for (task, first) in [(1, true), (2, true), (1, false), (2, false), (3, true)] {
+        custody.send_output(&mut Output { task, first, ..Output::default() }, serials);
+    }
+    let outcomes = vec![Outcome::failed(2, Cause::Killed, String::new())];
+    custody.send_results(&mut Results { outcomes, ..Results::default() }, serials);
+    let (claimed, output) = claim(&mut custody, vec![1, 2, 3], 2);
+    assert_eq!((claimed.begun, output), (vec![1], vec![1, 3]));
 }

@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use jinni_proto::{
-    limits,
     tenure::PULSE,
     v1::{AdmitLane, Claim, Claimed, Dropped, LaneName, Pong, Suspension, from_host::Frame},
 };
@@ -53,10 +52,9 @@ impl Host {
     }
 
     pub(super) fn on_claim(&mut self, line: Line, claim: Claim, now: Instant) {
-        let (Claim { lane: number, user, name, heard }, session) = (claim, line.session);
-        let name = name.unwrap_or_default();
+        let (Line { session, number }, name) = (line, claim.name.clone().unwrap_or_default());
         let absent = Frame::Claimed(Claimed { lane: number, ..<_>::default() });
-        let key = self.find(&user, &name).filter(|key| !self.is_outdated(*key, line, &name));
+        let key = self.find(&claim.user, &name).filter(|key| !self.is_outdated(*key, line, &name));
         let Some(key) = key else { return self.send(session, absent) };
         self.take_off_line(key, line, &name);
         if self.lanes[&key].custody.is_stale(&name, now) {
@@ -71,22 +69,15 @@ impl Host {
             lane.arriving.clear();
         }
         lane.is_paused = false;
-        let (mut ids, kept) = lane.custody.hand_over(name, number, heard, now);
         let wanted = lane.wanted();
-        ids.extend(lane.queue.iter().chain(&lane.arriving).map(|held| held.task.id));
         let runners = || self.runners.values().filter(|runner| runner.lane == Some(key));
-        ids.extend(runners().flat_map(|runner| runner.tasks()));
+        let unstarted = lane.queue.iter().chain(&lane.arriving).map(|held| held.task.id);
+        let ids = unstarted.chain(runners().flat_map(|runner| runner.tasks())).collect();
+        let mut frames = lane.custody.hand_over(claim, ids, now);
         let suspended = runners().filter(|it| it.is_suspended).filter_map(|it| it.last_task());
         let suspend = |task| Frame::Suspension(Suspension { lane: number, task, suspended: true });
-        let claimed = |ids: &[u64], partial| {
-            Frame::Claimed(Claimed { lane: number, ids: ids.into(), found: true, partial })
-        };
-        let parts = ids.chunks_exact(limits::IDS_PER_MESSAGE);
-        let last = claimed(parts.remainder(), false);
-        let frames = parts.map(|ids| claimed(ids, true)).chain([last]).chain(kept);
-        for frame in frames.chain(suspended.map(suspend)).collect::<Vec<_>>() {
-            self.send(session, frame);
-        }
+        frames.extend(suspended.map(suspend));
+        frames.into_iter().for_each(|frame| self.send(session, frame));
         self.connect(key, line, now);
         wanted.into_iter().for_each(|blob| self.on_word(key, blob, Word::Wanted));
         self.regulate(key);

@@ -1,4 +1,7 @@
-use jinni_proto::{tenure::HOST_FENCE, v1::Claimed};
+use jinni_proto::{
+    tenure::HOST_FENCE,
+    v1::{Claimed, Heard, Reclaim},
+};
 
 use super::*;
 
@@ -65,4 +68,45 @@ fn a_command_runs_again_only_if_its_client_was_still_here_when_it_was_known_to_h
 fn a_command_that_may_be_running_on_one_host_is_not_adopted_from_another() {
     let (mut rig, _) = lost_command();
     assert!(rig.finds(Claimed { ids: vec![0], ..<_>::default() }).1.is_empty());
+}
+
+#[test]
+fn a_listened_task_is_adopted_only_if_its_listener_can_hear_it_whole() {
+    let mut rig = Rig::movable(Policy { listened: true, ..Policy::default() });
+    let [host, other] = ["host", "other"].map(|name| rig.host(name, 4, &[]));
+    let tasks = (0..3).map(|id| Task { id, ..Task::default() }).collect();
+    rig.client_says(to_broker::Frame::Tasks(Tasks { lane: 0, tasks, doubted: true })).unwrap();
+    let heard = [(host, vec![0]), (other, vec![1, 2])].map(|(host, followed)| Heard {
+        host: host.to_wire(),
+        serial: 1,
+        followed,
+    });
+    let reclaim = Reclaim { heard: heard.into(), ..Reclaim::default() };
+    rig.client_says(to_broker::Frame::Reclaim(reclaim)).unwrap();
+
+    let claimed =
+        Claimed { lane: LANE, ids: vec![0, 1, 2], found: true, partial: false, begun: vec![0, 1] };
+    rig.scheduler.on_host_frame(host, from_host::Frame::Claimed(claimed), rig.now);
+    let actions: Vec<_> = rig.scheduler.drain_actions().collect();
+    let [
+        Action::ToClient(_, from_broker::Frame::Requeued(requeued)),
+        Action::ToHost(_, to_host::Frame::Cancel(cancel)),
+        Action::ToHost(_, to_host::Frame::Recall(_)),
+    ] = &actions[..]
+    else {
+        panic!("{actions:?}")
+    };
+    assert_eq!((&requeued.ids, &cancel.ids), (&vec![2], &vec![1]));
+}
+
+#[test]
+fn a_task_goes_back_to_the_host_that_is_cancelling_it_only_when_that_is_done() {
+    let mut rig = Rig::movable(Policy { listened: true, ..Policy::default() });
+    let lost = rig.host("lost", 1, &[]);
+    rig.submit(0, 1);
+    rig.lose(lost);
+    let (host, kept) = rig.finds(Claimed { ids: vec![0], begun: vec![0], ..<_>::default() });
+    assert!(kept.is_empty());
+    rig.obey_recalls();
+    assert_eq!(rig.holds(host), [0]);
 }

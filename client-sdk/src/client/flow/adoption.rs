@@ -8,6 +8,7 @@ use jinni_proto::{
     tenure::{BROKER_FENCE, CUSTODY},
     v1::{Heard, Reclaim, Tasks, to_broker::Frame},
 };
+use rustc_hash::FxHashMap;
 
 use super::{Flow, Submission, Terms};
 
@@ -31,8 +32,13 @@ impl Flow {
             true => BROKER_FENCE.max(CUSTODY).saturating_sub(terms.since_parting),
             false => Duration::ZERO,
         };
-        let heard =
-            self.heard.iter().map(|(host, serial)| Heard { host: host.clone(), serial: *serial });
+        let mut followed = FxHashMap::<_, Vec<_>>::default();
+        self.followed.iter().for_each(|(task, host)| followed.entry(host).or_default().push(*task));
+        let heard = self.heard.iter().map(|(host, serial)| Heard {
+            host: host.clone(),
+            serial: *serial,
+            followed: followed.remove(host).unwrap_or_default(),
+        });
         send(Frame::Reclaim(Reclaim {
             lane,
             wait_nanos: wait.as_nanos() as u64,

@@ -47,6 +47,8 @@ pub(super) struct Flow {
     receipts: Vec<Receipt>,
     /// The serial of each host's last message.
     heard: FxHashMap<Bytes, u64>,
+    /// The host of each attempt whose start a listener has heard.
+    followed: FxHashMap<u64, Bytes>,
     /// From the loss of a broker until the next has been asked to adopt `sent`.
     is_adrift: bool,
     /// The tasks that went to a lost broker, and have not been answered since.
@@ -84,6 +86,7 @@ impl Flow {
             fetching: FxHashSet::default(),
             receipts: Vec::new(),
             heard: FxHashMap::default(),
+            followed: FxHashMap::default(),
             is_adrift: false,
             doubted: FxHashSet::default(),
             pace: Pace::default(),
@@ -222,6 +225,9 @@ impl Flow {
         if !self.doubted.is_empty() {
             self.doubted.remove(&id);
         }
+        if !self.followed.is_empty() {
+            self.followed.remove(&id);
+        }
         self.sent.remove(&id).inspect(|submission| self.sent_bytes -= submission.inline_bytes())
     }
 
@@ -229,6 +235,7 @@ impl Flow {
     fn take_all_back(&mut self) -> Vec<Submission> {
         (self.is_open, self.is_adrift, self.sent_bytes) = (false, false, 0);
         self.doubted.clear();
+        self.followed.clear();
         self.allowed.clear();
         self.fetching.clear();
         self.receipts.clear();

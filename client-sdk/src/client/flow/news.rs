@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use jinni_proto::v1::{
     Failure, HostRef, Outcome, Output, Receipt, Results, failure::Cause, output::Kind,
 };
@@ -41,6 +42,9 @@ impl Flow {
         self.note_serial(&host.id, output.serial);
         if output.first {
             self.requeued(output.task, "its host or its broker was lost");
+            if self.spec.policy.listened && self.sent.contains_key(&output.task) {
+                self.followed.insert(output.task, Bytes::copy_from_slice(&host.id));
+            }
         }
         self.started(output.task, &inert(&host.name).into());
         let Some(task) = self.sent.get(&output.task).filter(|it| it.observer.is_some()) else {
@@ -62,6 +66,7 @@ impl Flow {
 
     /// The broker will start the task again.
     pub fn requeued(&mut self, id: u64, reason: &str) {
+        self.followed.remove(&id);
         if let Some(task) = self.sent.get_mut(&id) {
             task.note_rerun(reason, &mut self.herald);
         }
