@@ -12,7 +12,10 @@ use std::{
 use jinni_proto::{
     Weigh, limits,
     tenure::{CUSTODY, HOST_LEAVE, PULSE},
-    v1::{AdmitLane, Claim, Claimed, LaneName, Outcome, Output, Pong, Results, from_host::Frame},
+    v1::{
+        AdmitLane, Claim, Claimed, LaneName, Outcome, Output, Pong, Receipt, Results,
+        from_host::Frame,
+    },
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -71,6 +74,9 @@ pub struct Custody {
     is_guarded: bool,
     /// In the order that they were sent.
     unreceipted: VecDeque<Sent>,
+    /// Earlier ones, which its broker passed on before it lost a stream. Their receipts may have
+    /// gone with that, so they take no credit, but they may not have reached the client either.
+    passed: VecDeque<Sent>,
     /// The serial of each attempt's first output, until its result is no longer kept.
     firsts: FxHashMap<u64, u64>,
     credit: isize,
@@ -110,6 +116,7 @@ impl Custody {
             is_fenced: policy.is_some_and(|it| it.is_fenced()),
             is_guarded: policy.is_some_and(|it| it.is_guarded()),
             unreceipted: VecDeque::new(),
+            passed: VecDeque::new(),
             firsts: FxHashMap::default(),
             credit: (limits::CREDIT_BYTES * slots.max(1) as usize) as isize,
             earned_nanos: 0,
@@ -220,8 +227,13 @@ impl Custody {
         self.owe(Sent { serial: output.serial, cost: output.cost(), copy });
     }
 
-    /// The client has dealt with a message.
-    pub fn acknowledge(&mut self, serial: u64) {
+    /// A message has been dealt with.
+    pub fn acknowledge(&mut self, &Receipt { serial, ref host, .. }: &Receipt) {
+        let is_from_client = !host.is_empty();
+        while let Some(sent) = self.passed.pop_front_if(|it| is_from_client && it.serial <= serial)
+        {
+            self.settle(&sent);
+        }
         if let Ok(place) = self.unreceipted.binary_search_by_key(&serial, |sent| sent.serial) {
             self.unreceipted.remove(place).inspect(|sent| self.settle(sent));
         }
@@ -253,7 +265,7 @@ impl Custody {
     /// Some tasks are cancelled, so no later broker may have their results.
     pub fn forget(&mut self, is_cancelled: impl Fn(u64) -> bool) {
         self.firsts.retain(|id, _| !is_cancelled(*id));
-        for sent in &mut self.unreceipted {
+        for sent in self.passed.iter_mut().chain(&mut self.unreceipted) {
             if let Some(Frame::Results(results)) = &mut sent.copy {
                 results.outcomes.retain(|outcome| !is_cancelled(outcome.id));
             }
@@ -264,8 +276,18 @@ impl Custody {
     /// Returns the answer, and then the messages that the client has yet to have.
     pub fn hand_over(&mut self, claim: Claim, mut ids: Vec<u64>, now: Instant) -> Vec<Frame> {
         let Claim { lane, name, heard, .. } = claim;
+        let is_new = |sent: &Sent| heard == 0 || heard.wrapping_sub(sent.serial) >= SERIAL_SPAN;
+        if name == self.name {
+            while let Some(sent) = self.unreceipted.pop_front_if(|sent| !is_new(sent)) {
+                self.credit += sent.cost as isize;
+                self.passed.push_back(Sent { cost: 0, ..sent });
+            }
+        } else {
+            self.passed.append(&mut self.unreceipted);
+            self.unreceipted = std::mem::take(&mut self.passed);
+            self.keep_only(|_, sent| is_new(sent));
+        }
         (self.name, self.heard) = (name, now);
-        self.keep_only(|_, sent| heard == 0 || heard.wrapping_sub(sent.serial) >= SERIAL_SPAN);
         ids.extend(self.unreceipted.iter().flat_map(Sent::outcomes).map(|outcome| outcome.id));
         // The output of an attempt that has been given up would pass for the next one's.
         self.keep_only(|firsts, sent| match &sent.copy {

@@ -97,7 +97,7 @@ impl Scheduler {
     }
 
     fn acknowledge(&mut self, id: ServiceId, key: LaneKey, serial: u64, fetched: Vec<u64>) {
-        let receipt = Receipt { lane: key.0, host: id.to_wire(), serial, fetched };
+        let receipt = Receipt { lane: key.0, serial, fetched, ..Receipt::default() };
         self.actions.push(Action::ToHost(id, to_host::Frame::Receipt(receipt)));
     }
 

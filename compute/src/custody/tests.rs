@@ -89,3 +89,18 @@ fn a_handover_says_whose_start_was_heard_and_leaves_out_attempts_that_were_kille
     let (claimed, output) = claim(&mut custody, vec![1, 2, 3], 2);
     assert_eq!((claimed.begun, output), (vec![1], vec![1, 3]));
 }
+
+#[test]
+fn what_a_broker_has_passed_on_is_kept_for_the_next_until_the_client_is_known_to_have_it() {
+    for (host, replayed) in [("", vec![1, 2]), ("host", vec![])] {
+        let (now, serials) = (Instant::now(), &mut Serials::new(0));
+        let mut custody = admit(Policy::default(), now);
+        for task in [1, 2] {
+            custody.send_output(&mut Output { task, first: true, ..Output::default() }, serials);
+        }
+        let again = Claim { name: Some(name(1)), heard: 2, ..Claim::default() };
+        assert_eq!(custody.hand_over(again, vec![1, 2], now).len(), 1);
+        custody.acknowledge(&Receipt { serial: 3, host: host.into(), ..Receipt::default() });
+        assert_eq!(claim(&mut custody, vec![1, 2], 0).1, replayed);
+    }
+}

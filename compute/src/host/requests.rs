@@ -162,7 +162,7 @@ impl Host {
         for id in &receipt.fetched {
             lane.results.remove(id);
         }
-        lane.custody.acknowledge(receipt.serial);
+        lane.custody.acknowledge(receipt);
         self.regulate(key);
     }
 
