@@ -54,6 +54,8 @@ pub(super) struct Job {
     epoch: u64,
     /// When the last one was lost.
     parting: Instant,
+    /// Which that was, and how many slots it had.
+    parted_from: Option<(ServiceId, usize)>,
     printer: Printer,
     /// The exclusions that the user has been told of.
     told: HashSet<(String, String)>,
@@ -72,6 +74,7 @@ impl Job {
             transfers,
             epoch,
             parting,
+            parted_from: None,
             flows,
             touched,
             host_changes,
@@ -107,6 +110,7 @@ impl Job {
                 drop(session);
                 return self.stay_cancelled(&Error::Aborted(inert(status.message()))).await;
             }
+            self.parted_from = session.broker.zip(Some(self.desk.slots.load(Ordering::Relaxed)));
             session.broker.inspect(|broker| self.route.brokers.set_aside(*broker));
             if let Some(error) = refusal(&status) {
                 self.fail_all(&error);
@@ -166,8 +170,12 @@ impl Job {
     /// Carries out the program's commands, and attends to the lanes that have news.
     fn catch_up(&mut self, session: &mut Session) {
         self.obey(|frame| session.send(frame));
+        let slots = self.desk.slots.load(Ordering::Relaxed);
         let terms = Terms {
-            movable_slots: (self.epoch > 0).then(|| self.desk.slots.load(Ordering::Relaxed)),
+            movable_slots: (self.epoch > 0).then_some(slots),
+            lacks_hosts: self
+                .parted_from
+                .is_some_and(|(id, had)| session.broker == Some(id) && slots < had),
             since_parting: if self.epoch > 1 {
                 clock::now() - self.parting
             } else {

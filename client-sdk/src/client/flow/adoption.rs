@@ -12,6 +12,9 @@ use rustc_hash::FxHashMap;
 
 use super::{Flow, Submission, Terms};
 
+/// How long hosts take to find a broker that has restarted.
+const REGATHERING: Duration = Duration::from_secs(3);
+
 impl Flow {
     /// The broker is gone: every unanswered task goes to the next one, which asks hosts for it.
     pub fn cast_adrift(&mut self) {
@@ -32,6 +35,7 @@ impl Flow {
             true => BROKER_FENCE.max(CUSTODY).saturating_sub(terms.since_parting),
             false => Duration::ZERO,
         };
+        let wait = if terms.lacks_hosts { wait.max(REGATHERING) } else { wait };
         let mut followed = FxHashMap::<_, Vec<_>>::default();
         self.followed.iter().for_each(|(task, host)| followed.entry(host).or_default().push(*task));
         let heard = self.heard.iter().map(|(host, serial)| Heard {
@@ -52,6 +56,24 @@ impl Flow {
             Some(heard) => *heard = serial,
             // A slice would keep its whole receive buffer alive.
             None => _ = self.heard.insert(Bytes::copy_from_slice(host), serial),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    #[test]
+    fn plain_tasks_wait_for_hosts_only_on_a_broker_that_has_yet_to_find_them_again() {
+        for (lacks_hosts, wait) in [(false, Duration::ZERO), (true, REGATHERING)] {
+            let terms = Terms { movable_slots: Some(1), since_parting: CUSTODY, lacks_hosts };
+            let mut frames = Vec::new();
+            Flow::new(0, Arc::default(), Arc::default()).reclaim(terms, &mut |it| frames.push(it));
+            let reclaim = Reclaim { wait_nanos: wait.as_nanos() as u64, ..Reclaim::default() };
+            assert_eq!(frames, [Frame::Reclaim(reclaim)]);
         }
     }
 }

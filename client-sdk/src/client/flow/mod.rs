@@ -64,6 +64,8 @@ pub(super) struct Terms {
     pub movable_slots: Option<usize>,
     /// How long ago the last broker that was lost had any word from this client.
     pub since_parting: Duration,
+    /// Whether it is that same broker, with fewer slots than it had. It may have just restarted.
+    pub lacks_hosts: bool,
 }
 
 impl Flow {
