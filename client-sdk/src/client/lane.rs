@@ -241,3 +241,19 @@ impl Mailbox {
         }
     }
 }
+
+/// The program's side, for the simulation, which has no engine to wake.
+#[cfg(test)]
+impl Mailbox {
+    pub fn post(&self, task: Submission) {
+        self.0.lock().tasks.push(task);
+    }
+
+    pub fn post_cancel(&self, id: u64) {
+        self.0.lock().cancelled.push(id);
+    }
+
+    pub fn take_answers(&self) -> Vec<Answer> {
+        std::mem::take(&mut self.0.lock().answers)
+    }
+}

@@ -8,6 +8,8 @@ mod observer;
 mod output;
 mod route;
 mod session;
+#[cfg(test)]
+mod simulation;
 mod spec;
 mod submission;
 mod transfer;

@@ -32,7 +32,7 @@ use crate::{
 /// How long a program waits to hear from its grid when it starts.
 pub(super) const PATIENCE: Duration = Duration::from_secs(3);
 /// The head start of each broker over the next best.
-const STAGGER: Duration = Duration::from_millis(250);
+pub(super) const STAGGER: Duration = Duration::from_millis(250);
 /// Its folder may be in memory, and this process can send again whatever it still has a handle to.
 const EMBEDDED_SPARE_BYTES: u64 = 64 << 20;
 const EMBEDDED_LABEL: &str = "embedded";

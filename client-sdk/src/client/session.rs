@@ -27,9 +27,9 @@ use super::route::Route;
 use crate::{Error, error::inert};
 
 /// How long the stream to a lost broker stays open.
-const LINGER: Duration = Duration::from_secs(5);
+pub(super) const LINGER: Duration = Duration::from_secs(5);
 /// For a broker that has accepted the connection to accept the job.
-const GREETING_PATIENCE: Duration = Duration::from_secs(3);
+pub(super) const GREETING_PATIENCE: Duration = Duration::from_secs(3);
 
 pub(super) struct Session {
     pub broker: Option<ServiceId>,
