@@ -77,4 +77,15 @@ mod tests {
             assert!(parse_count(text).is_err(), "{text}");
         }
     }
+
+    #[test]
+    fn a_mangled_count_or_size_is_above_zero_or_refused() {
+        for (parse, samples) in
+            [(parse_count as fn(&str) -> _, ["1_000", "25e10"]), (parse_size, ["100MB", "1.5 GiB"])]
+        {
+            jinni_mangle::text(&samples, 3000, |text| {
+                parse(text).inspect(|it| assert!(*it > 0)).is_ok()
+            });
+        }
+    }
 }

@@ -74,3 +74,22 @@ pub fn receive_gear(socket: &UnixStream) -> io::Result<(Turnstile, Tunnel)> {
     let (_, [turnstile, tunnel]) = descriptors::receive(socket, &mut [0])?;
     Ok((Turnstile::open(turnstile)?, tunnel.into()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn mangled_frames_are_read_or_refused() {
+        use jinni_proto::v1::{FromRunner, Outcome, Results, from_runner::Frame};
+        let outcomes = vec![Outcome { id: 7, value: "value".into(), ..Outcome::default() }];
+        let frame = Some(Frame::Results(Results { outcomes, ..Results::default() }));
+        let mut stream = Vec::new();
+        (0..2).for_each(|_| encode(&FromRunner { frame: frame.clone() }, &mut stream));
+        jinni_mangle::bytes(&[stream], 3000, |bytes| {
+            let mut buffer = BytesMut::from(bytes);
+            while let Ok(Some(FromRunner { .. })) = decode(&mut buffer) {}
+            buffer.is_empty()
+        });
+    }
+}

@@ -229,3 +229,35 @@ pub(crate) fn excerpt(text: &str) -> String {
         None => text.to_owned(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mangled_item_is_refused_or_safe_to_show_and_to_send_on() {
+        use prost::Message;
+        let mut item = crate::samples::item(1, 2, 3);
+        item.addresses.push("192.0.2.1:4160".into());
+        let values = ["lab".into(), 1.5.into(), true.into(), vec!["avx2".to_owned()].into()];
+        item.attributes
+            .extend(["name", "load", "gpu", "features"].map(String::from).into_iter().zip(values));
+        jinni_mangle::bytes(&[item.into_wire().encode_to_vec()], 3000, |bytes| {
+            let Ok(Ok(item)) = v1::Item::decode(bytes).map(Item::from_wire) else { return false };
+            assert!(!item.name().contains(char::is_control));
+            assert_eq!(Item::from_wire(item.clone().into_wire()), Ok(item));
+            true
+        });
+    }
+
+    #[test]
+    fn any_typed_attribute_is_refused_or_safe_to_show() {
+        jinni_mangle::text(&["room=-1.5", "os='linux'", "gpu=true"], 3000, |text| {
+            let (name, value) = text.split_once('=').unwrap_or_default();
+            let value = Value::infer(value);
+            let is_accepted = check_attribute(name, &value).is_ok();
+            assert!(!is_accepted || !format!("{name}{value}").contains(char::is_control));
+            is_accepted
+        });
+    }
+}

@@ -193,3 +193,28 @@ impl AsyncWrite for Passage {
         Pin::new(&mut self.0).poll_shutdown(cx)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mangled_knock_is_answered_only_if_it_names_this_node() {
+        let (node, mut builder) =
+            (NodeId::of_key(&[1]), tokio::runtime::Builder::new_current_thread());
+        let (runtime, doors) = (builder.enable_io().build().unwrap(), Doors::new(node));
+        let knock = [node.to_wire(), GridId::of_key(&[2]).to_wire()].concat();
+        let is_answered = async |bytes: &[u8]| {
+            let (mut caller, far) = UnixStream::pair().unwrap();
+            caller.write_all(bytes).await.unwrap();
+            caller.shutdown().await.unwrap();
+            assert!(doors.admit_local(far).await.is_err(), "no door is open");
+            caller.read_u8().await.is_ok()
+        };
+        jinni_mangle::bytes(&[&knock], 500, |bytes| {
+            let is_answered = runtime.block_on(is_answered(bytes));
+            assert_eq!(is_answered, bytes.len() >= knock.len() && bytes[..16] == knock[..16]);
+            is_answered
+        });
+    }
+}

@@ -50,4 +50,14 @@ mod tests {
             assert!(parse_locator(typed).is_err(), "{typed:?}");
         }
     }
+
+    #[test]
+    fn whatever_is_accepted_reads_back_the_same() {
+        let samples = ["lab-1.example:99", "192.0.2.1", "[2001:db8::1]:99", "[fe80::1%2]:99"];
+        jinni_mangle::text(&samples, 3000, |text| {
+            let Ok(locator) = parse_locator(text) else { return false };
+            assert_eq!(parse_locator(&locator), Ok(locator));
+            true
+        });
+    }
 }

@@ -164,3 +164,21 @@ pub fn has_subnet_without(addresses: &[String]) -> bool {
         .collect();
     holds_one.len() > 1 && holds_one.contains(&false)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mangled_record_gives_addresses_or_nothing() {
+        let ids = format!("{} {}", GridId::of_key(&[1]), NodeId::of_key(&[2]));
+        jinni_mangle::text(&[&ids], 1000, |ids| {
+            let (grid, node) = ids.split_once(' ').unwrap_or_default();
+            let text = [(GRID_KEY, grid), (NODE_KEY, node)];
+            let service =
+                ServiceInfo::new(SERVICE_TYPE, "n", "n.local.", "192.0.2.1", 1, &text[..]);
+            let sighting = service.ok().and_then(|it| read(&it.as_resolved_service()));
+            sighting.inspect(|it| assert_eq!(it.addresses, ["192.0.2.1:1"])).is_some()
+        });
+    }
+}

@@ -153,4 +153,15 @@ mod tests {
         assert_eq!("hunter2".parse::<Token>().unwrap_err(), TokenError::NotAToken);
         assert_eq!("jinni2_AAAA".parse::<Token>().unwrap_err(), TokenError::Format(2));
     }
+
+    #[test]
+    fn a_mangled_token_is_read_or_refused_even_if_its_check_is_right() {
+        let text = token(Role::Member).reveal();
+        jinni_mangle::text(&[&text], 500, |text| text.parse::<Token>().is_ok());
+        let bytes = BASE64.decode(&text[Token::PREFIX.len()..]).unwrap();
+        jinni_mangle::bytes(&[&bytes[..bytes.len() - CHECK_BYTES]], 2000, |message| {
+            let token = decode(&BASE64.encode([message, &check(message)].concat()));
+            token.is_some_and(|token| crate::Identity::ephemeral(&token.credential).is_ok())
+        });
+    }
 }

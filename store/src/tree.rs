@@ -163,4 +163,43 @@ mod tests {
         bytes[40] ^= 1;
         assert!(Tree::from_wire(blob, &bytes).is_err());
     }
+
+    #[test]
+    fn only_the_real_tree_and_pieces_are_accepted() {
+        use prost::Message;
+        let content: Vec<_> = (0..40_000).map(|index: u32| (index % 251) as u8).collect();
+        let (blob, tree) = grow(&content);
+        jinni_mangle::bytes(&[tree.to_wire()], 1000, |bytes| {
+            Tree::from_wire(blob, bytes).inspect(|it| assert_eq!(it.0, tree.0)).is_ok()
+        });
+        let last = &content[2 << 14..];
+        let pieces = [(last.to_vec(), false), (zstd::bulk::compress(last, 1).unwrap(), true)].map(
+            |(data, compressed)| Piece {
+                index: 2,
+                data: data.into(),
+                compressed,
+                ..<_>::default()
+            },
+        );
+        jinni_mangle::bytes(&pieces.map(|piece| piece.encode_to_vec()), 2000, |bytes| {
+            let Ok(piece) = Piece::decode(bytes) else { return false };
+            unpack(blob, Some(&tree), piece).inspect(|data| assert_eq!(data, last)).is_ok()
+        });
+    }
+
+    #[test]
+    fn mangled_spans_name_only_pieces_that_exist() {
+        use jinni_proto::v1::{Need, Span};
+        use prost::Message;
+        let layout = Layout::cut(1 << 20, PIECES);
+        let need = Need {
+            tree: true,
+            pieces: vec![Span { start: 1, end: 5 }, Span { start: 60, end: 64 }],
+        };
+        jinni_mangle::bytes(&[need.encode_to_vec()], 2000, |bytes| {
+            let Ok(need) = Need::decode(bytes) else { return false };
+            assert!(crate::content::wanted(need, layout).all(|index| layout.length(index) > 0));
+            true
+        });
+    }
 }

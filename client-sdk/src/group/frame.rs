@@ -97,3 +97,17 @@ async fn read_exactly(stream: &mut (impl AsyncRead + Unpin), length: u64) -> io:
     }
     Ok(bytes.into())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mangled_frame_is_read_or_refused() {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        let frames = [Frame::signal(None), Frame::value("halo", &[1.5, 2.5]).unwrap()];
+        jinni_mangle::bytes(&frames.map(|frame| frame.bytes), 2000, |mut bytes| {
+            runtime.block_on(read(&mut bytes)).is_ok()
+        });
+    }
+}

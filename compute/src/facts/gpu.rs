@@ -210,4 +210,15 @@ GPU-bb33, [N/A], NVIDIA GB10
         assert_eq!(error.kind(), io::ErrorKind::TimedOut);
         assert!(start.elapsed() < Duration::from_secs(30));
     }
+
+    #[test]
+    fn mangled_lists_give_no_gpu_that_is_not_there() {
+        jinni_mangle::text(&[SMI], 2000, |csv| parse_nvidia(csv).len() == 3);
+        let all = parse_nvidia(SMI);
+        jinni_mangle::text(&["2, 0,1", "GPU-b,GPU-aa11", "MIG-c0ffee"], 2000, |list| {
+            let gpus = visible(all.clone(), Some(list.into()));
+            assert!(gpus.len() <= all.len());
+            !gpus.is_empty()
+        });
+    }
 }

@@ -112,3 +112,24 @@ fn damaged_state_is_reported_and_can_be_left() {
     assert!(matches!(home.membership(), Err(HomeError::Stored(_))));
     assert!(home.leave().unwrap());
 }
+
+#[test]
+fn a_mangled_state_file_is_read_or_reported() {
+    let (home, folder) = founder();
+    let grid = home.membership().unwrap().unwrap().credential.grid();
+    home.remember(grid, &["192.0.2.1:4160".into()]).unwrap();
+    let is_usable =
+        || home.membership().is_ok() & home.founder_token(grid).is_ok() & home.seat("up").is_ok();
+    assert!(is_usable());
+    let mut files = everything_in(folder.path());
+    files.retain(|path| fs::read(path).is_ok_and(|content| !content.is_empty()));
+    assert!(files.len() >= 3, "{files:?}");
+    for path in files {
+        let whole = fs::read(&path).unwrap();
+        jinni_mangle::bytes(&[&whole], 60, |content| {
+            fs::write(&path, content).unwrap();
+            is_usable() && content == whole
+        });
+        fs::write(&path, whole).unwrap();
+    }
+}

@@ -233,4 +233,10 @@ mod tests {
             assert_eq!(a, b);
         }
     }
+
+    #[test]
+    fn a_mangled_operation_is_read_or_refused() {
+        let samples = ["blur=4", "median=5", "sobel", "resize=40x30", "resize=50%"];
+        jinni_mangle::text(&samples, 3000, |text| text.parse::<Step>().is_ok());
+    }
 }

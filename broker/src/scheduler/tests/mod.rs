@@ -1,6 +1,7 @@
 //! The scheduler against scripted hosts and clients, and against seeded chaos.
 
 mod adoption;
+mod arbitrary;
 mod locality;
 mod placing;
 mod policies;

@@ -150,4 +150,8 @@ async fn a_damaged_or_newer_file_is_refused() {
     ] {
         assert!(matches!(load(damaged), Error::NotAModel(_)));
     }
+    jinni_mangle::bytes(&[&bytes], 5000, |bytes| {
+        let model = Saved::from_bytes(bytes.into()).and_then(Saved::into_model::<Mlp>);
+        model.map(|model| model.predict(&vec![1.0; model.features()])).is_ok()
+    });
 }
