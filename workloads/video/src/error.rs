@@ -59,6 +59,9 @@ pub enum Error {
         /// What the system said.
         cause: io::Error,
     },
+    /// What a host was sent of a picture does not fit the video.
+    #[error("a picture was damaged on its way between hosts")]
+    Journal,
     /// The grid could not run a task.
     #[error(transparent)]
     Grid(#[from] jinni::Error),

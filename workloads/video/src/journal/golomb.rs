@@ -23,16 +23,21 @@ pub struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    /// The bytes must end with eight that are never consumed.
+    /// The bytes end with eight that are never consumed.
     pub fn new(bytes: &'a [u8]) -> Self {
         Self { bytes, position: 0 }
+    }
+
+    /// Whether all that has been read was there.
+    pub fn is_within_bytes(&self) -> bool {
+        self.position + 64 <= 8 * self.bytes.len()
     }
 
     /// At least 57 bits, from the top.
     #[inline(always)]
     fn peek(&self) -> u64 {
-        let word = self.bytes[self.position / 8..].first_chunk().expect("a whole journal");
-        u64::from_be_bytes(*word) << (self.position % 8)
+        let word = self.bytes.get(self.position / 8..).and_then(<[u8]>::first_chunk);
+        word.map_or(0, |word| u64::from_be_bytes(*word)) << (self.position % 8)
     }
 
     #[inline(always)]
@@ -44,7 +49,8 @@ impl<'a> Reader<'a> {
 
     #[inline(always)]
     pub fn unsigned(&mut self) -> u32 {
-        self.bits(2 * self.peek().leading_zeros() + 1) - 1
+        // No number that is written has more zeros.
+        self.bits(2 * (self.peek() | 1 << 47).leading_zeros() + 1).wrapping_sub(1)
     }
 
     #[inline(always)]

@@ -92,7 +92,7 @@ impl Task for Coder {
             match work {
                 Work::Greeting => group.send(Party::Owner, READY, &()).await?,
                 Work::Order(order) => desk.orders.push(order),
-                Work::Update(update) => desk.update(&update),
+                Work::Update(update) => desk.update(&update)?,
             }
         }
     }
@@ -130,15 +130,19 @@ impl Desk {
         Self { cores, references: BTreeMap::new(), spare: Vec::new(), orders: Vec::new() }
     }
 
-    fn update(&mut self, Update { anchor, journals, keep_from, .. }: &Update) {
+    fn update(
+        &mut self,
+        Update { anchor, journals, keep_from, .. }: &Update,
+    ) -> Result<(), crate::Error> {
         let encoder = &self.cores[0].encoder;
         let mut reference = self.spare.pop().unwrap_or_else(|| encoder.reference());
         for journal in journals {
-            encoder.replay(journal, self.references.get(&(anchor - 1)), &mut reference);
+            encoder.replay(journal, self.references.get(&(anchor - 1)), &mut reference)?;
         }
         self.references.insert(*anchor, reference);
         let kept = self.references.split_off(keep_from);
         self.spare.extend(std::mem::replace(&mut self.references, kept).into_values());
+        Ok(())
     }
 
     /// Anchors go before B pictures, which then fill the wait for the next reference.
@@ -161,27 +165,32 @@ impl Desk {
         }
         let mut jobs = self.cores.iter_mut().zip(loads);
         let code = |(core, load): (&mut Core, Load)| core.code(&picture, load, references);
-        Ok(Some(thread::scope(|scope| {
+        thread::scope(|scope| {
             let own = jobs.next();
             let others: Vec<_> = jobs.map(|job| scope.spawn(move || code(job))).collect();
             let others = others.into_iter().map(|it| it.join().expect("a core has panicked"));
-            own.map(code).into_iter().chain(others).collect()
-        })))
+            own.map(code).into_iter().chain(others).collect::<Result<_, _>>().map(Some)
+        })
     }
 }
 
 impl Core {
-    fn code(&mut self, picture: &Picture, load: Load, references: [Option<&Reference>; 2]) -> Done {
+    fn code(
+        &mut self,
+        picture: &Picture,
+        load: Load,
+        references: [Option<&Reference>; 2],
+    ) -> Result<Done, crate::Error> {
         let encoder = &mut self.encoder;
         let strip = match load {
             Load::Raw(strip) => strip,
             Load::Lossy(journal) => {
                 let received = self.received.get_or_insert_with(|| encoder.reference());
-                encoder.replay(&journal, None, received);
+                encoder.replay(&journal, None, received)?;
                 encoder.strip(&received.frame(encoder.format()), journal.bands.clone())
             }
         };
         let (part, journal) = encoder.encode_with_journal(picture, &strip, references);
-        Done { number: picture.number, bands: strip.bands, part, journal }
+        Ok(Done { number: picture.number, bands: strip.bands, part, journal })
     }
 }

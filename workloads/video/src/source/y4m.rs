@@ -9,6 +9,8 @@ const BARE_MARKER: &[u8] = b"FRAME\n";
 const MOST_LINE_BYTES: u64 = 4096;
 /// No codec here holds more, and a header must not be able to ask for any amount of memory.
 const MOST_SIDE: u32 = 16_384;
+/// A frame's size is believed up to this. Past it, memory grows only as samples come.
+const RESERVED_BYTES: usize = 32 << 20;
 /// Only the lines pass through the buffer, so frames are read straight to where they stay.
 const BUFFER_BYTES: usize = 256;
 
@@ -102,9 +104,9 @@ impl<R: Read> Reader<R> {
         if !self.begin_frame()? {
             return Ok(false);
         }
-        frame.resize(self.header.frame_bytes, 0);
-        let mut filled = 0;
-        while filled < frame.len() {
+        let (whole, mut filled) = (self.header.frame_bytes, 0);
+        while filled < whole {
+            frame.resize(whole.min((filled + RESERVED_BYTES).max(frame.len())), 0);
             match self.input.read(&mut frame[filled..]) {
                 Ok(0) => return self.cut_short(filled as u64),
                 Ok(count) => filled += count,
@@ -242,5 +244,21 @@ mod tests {
                 assert!(message.contains(cause), "{message}");
             }
         }
+    }
+
+    #[test]
+    fn a_mangled_file_is_read_or_refused() {
+        let samples = [
+            "YUV4MPEG2 W2 H2 F30000:1001 A4:3 Ip\nFRAME\n123456FRAME Ip\nabcdef",
+            "YUV4MPEG2 W16384 H16384 C444p16\n",
+        ];
+        jinni_mangle::bytes(&samples, 5000, |bytes| {
+            let open = || Reader::new(Cursor::new(bytes), "it");
+            let by_reading = open().and_then(|mut reader| {
+                while reader.read(&mut Vec::new())? {}
+                Ok(())
+            });
+            by_reading.is_ok() & open().and_then(|mut it| it.count(bytes.len() as u64)).is_ok()
+        });
     }
 }

@@ -113,3 +113,26 @@ fn compare_with_brute_force(cpu: impl Cpu) {
         }
     }
 }
+
+#[test]
+fn a_mangled_journal_is_replayed_or_refused() {
+    let format = format(176, 144);
+    for codec in CODECS {
+        let mut encoder = Encoder::new(format, settings(codec, 6)).unwrap();
+        let (mut past, mut target, mut journals) =
+            (encoder.reference(), encoder.reference(), Vec::new());
+        for (picture, frame) in plan(&encoder, &clips::scene(&format, 2, 1)) {
+            let strip = encoder.strip(&frame, 0..encoder.bands());
+            let journal =
+                encoder.encode_with_journal(&picture, &strip, [Some(&past), None]).1.unwrap();
+            encoder.replay(&journal, Some(&past), &mut target).unwrap();
+            std::mem::swap(&mut past, &mut target);
+            journals.push(Vec::new());
+            jinni_codec::encode_into(&journal, journals.last_mut().unwrap()).unwrap();
+        }
+        jinni_mangle::bytes(&journals, 2000, |bytes| {
+            jinni_codec::decode(bytes)
+                .is_ok_and(|it| encoder.replay(&it, Some(&past), &mut target).is_ok())
+        });
+    }
+}

@@ -64,7 +64,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn packets_come_back_as_written_and_a_cut_stream_is_an_error() {
+    fn packets_come_back_as_written_and_a_cut_or_mangled_stream_is_at_worst_an_error() {
         let stream = Stream {
             fourcc: b"H264".into(),
             time_base: Ratio::new(1, 90_000),
@@ -88,5 +88,12 @@ mod tests {
         assert_eq!(reader.collect::<Result<Vec<_>, _>>().unwrap(), packets);
         let cut = Reader::new(&bytes[..bytes.len() - 1]).unwrap();
         assert!(cut.collect::<Result<Vec<_>, _>>().is_err());
+
+        let stream = Stream { extradata: vec![7], ..stream };
+        let mut writer = Writer::new(Vec::new(), &stream, Ratio::new(25, 1)).unwrap();
+        [0, 2, 2].iter().for_each(|place| writer.write(&packets[*place]).unwrap());
+        jinni_mangle::bytes(&[writer.into_inner()], 20_000, |bytes| {
+            Reader::new(bytes).is_ok_and(|mut reader| reader.all(|packet| packet.is_ok()))
+        });
     }
 }

@@ -80,14 +80,17 @@ impl<R: BufRead> Reader<R> {
         field(flag::STREAM_ID)?;
         let span = 1_i64 << self.pts_shift;
         self.last_pts = match field(flag::CODED_PTS)?.map(|coded| coded as i64) {
-            None => self.last_pts + code.pts_step,
+            None => self.last_pts.wrapping_add(code.pts_step),
             Some(whole) if whole >= span => whole - span,
             Some(low_bits) => {
-                let earliest = self.last_pts - (span - 1) / 2;
-                earliest + ((low_bits - earliest) & (span - 1))
+                let earliest = self.last_pts.wrapping_sub((span - 1) / 2);
+                earliest.wrapping_add(low_bits.wrapping_sub(earliest) & (span - 1))
             }
         };
-        let size = code.size_rest + code.size_unit * field(flag::SIZE_MSB)?.unwrap_or(0);
+        let size = code
+            .size_unit
+            .saturating_mul(field(flag::SIZE_MSB)?.unwrap_or(0))
+            .saturating_add(code.size_rest);
         field(flag::MATCH_TIME)?;
         let elided = field(flag::HEADER_INDEX)?.unwrap_or(code.elided);
         for _ in 0..field(flag::RESERVED)?.unwrap_or(code.reserved) {
@@ -135,7 +138,7 @@ impl Main {
                 if codes.len() == usize::from(START) {
                     codes.push(FrameCode::default());
                 }
-                codes.push(FrameCode { size_rest: code.size_rest + step, ..code });
+                codes.push(FrameCode { size_rest: code.size_rest.saturating_add(step), ..code });
             }
         }
         let mut elided = vec![Vec::new()];
@@ -148,7 +151,7 @@ impl Main {
 
 fn signed(coded: u64) -> i64 {
     let magnitude = coded.div_ceil(2) as i64;
-    if coded % 2 == 1 { magnitude } else { -magnitude }
+    if coded % 2 == 1 { magnitude } else { magnitude.wrapping_neg() }
 }
 
 fn malformed() -> io::Error {
