@@ -198,8 +198,11 @@ fn parse_bitrate(text: &str) -> Result<u64, String> {
     let scaled =
         units.into_iter().find_map(|(letters, unit)| Some((text.strip_suffix(letters)?, unit)));
     let (number, unit) = scaled.unwrap_or((text, 1.0));
-    let number = number.parse::<f64>().ok().filter(|it| it.is_finite() && *it > 0.0);
-    number.map(|it| (it * unit).round() as u64).ok_or("expected a rate such as 384k or 4.5M".into())
+    let number = number.parse::<f64>().ok().filter(|it| it.is_finite());
+    number
+        .map(|it| (it * unit).round() as u64)
+        .filter(|rate| *rate > 0)
+        .ok_or("expected a rate such as 384k or 4.5M".into())
 }
 
 fn describe(summary: &Summary, took: Duration) -> String {
@@ -334,5 +337,11 @@ mod tests {
         for text in ["", "k", "-1M", "0", "inf", "4 Mbit"] {
             assert!(parse_bitrate(text).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn a_mangled_bit_rate_is_above_zero_or_refused() {
+        let parse = |text: &str| parse_bitrate(text).inspect(|rate| assert!(*rate > 0)).is_ok();
+        jinni_mangle::text(&["384k", "0.5M"], 3000, parse);
     }
 }

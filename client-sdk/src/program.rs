@@ -124,7 +124,8 @@ fn without_debug_info(file: &[u8]) -> Option<Vec<u8>> {
         .find(|section| is_loose(section) && is_debug(section) && section.sh_size(ENDIAN) > 0)?;
 
     let segments = header.program_headers(ENDIAN, file).ok()?;
-    let loaded = segments.iter().map(|it| it.p_offset(ENDIAN) + it.p_filesz(ENDIAN)).max()?;
+    let loaded =
+        segments.iter().map(|it| it.p_offset(ENDIAN).saturating_add(it.p_filesz(ENDIAN))).max()?;
     let mut image = file.get(..loaded as usize)?.to_vec();
     let mut append = |data: &[u8]| {
         image.resize(image.len().next_multiple_of(8), 0);
@@ -176,5 +177,37 @@ mod tests {
         fs::set_permissions(&path, fs::Permissions::from_mode(0o700)).unwrap();
         let listed = Command::new(&path).arg("--list").output().unwrap().stdout;
         assert!(String::from_utf8(listed).unwrap().contains("a_test_binary_is_recognised"));
+    }
+
+    /// A header, one segment, and sections for names and for debug information.
+    fn small_executable() -> Vec<u8> {
+        let words =
+            |words: &[u64]| words.iter().flat_map(|it| it.to_le_bytes()).collect::<Vec<_>>();
+        let halves =
+            |halves: &[u16]| halves.iter().flat_map(|it| it.to_le_bytes()).collect::<Vec<_>>();
+        let section = |name: u64, kind: u64, offset, size| {
+            words(&[name | kind << 32, 0, 0, offset, size, 0, 1, 0])
+        };
+        let names = b"\0.names\0.debug_info\0\0\0\0\0";
+        [
+            b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0".to_vec(),
+            halves(&[2, 62, 1, 0]),
+            words(&[0, 64, 152]),
+            halves(&[0, 0, 64, 56, 1, 64, 3, 1]),
+            words(&[1, 0, 0, 0, 120, 120, 8]),
+            names.to_vec(),
+            words(&[7]),
+            section(0, 0, 0, 0),
+            section(1, 3, 120, 24),
+            section(8, 1, 144, 8),
+        ]
+        .concat()
+    }
+
+    #[test]
+    fn a_mangled_executable_is_stripped_or_left_alone() {
+        let file = small_executable();
+        jinni_mangle::bytes(&[&file], 10_000, |file| without_debug_info(file).is_some());
+        jinni_mangle::bytes(&[&file], 2000, |file| Platform::of_executable(file).is_some());
     }
 }
