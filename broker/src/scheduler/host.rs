@@ -29,6 +29,8 @@ pub(super) struct Host {
     pub name: String,
     /// Zero until the host has said, and while it is paused or draining.
     pub slots: usize,
+    /// Zero unless it is distant.
+    pub round_trip: Duration,
     preinstalled: String,
     /// The blobs that it has, by their numbers.
     stock: FxHashSet<u64>,
@@ -68,6 +70,7 @@ impl Host {
             item: item.clone(),
             name: String::new(),
             slots: 0,
+            round_trip: Duration::ZERO,
             preinstalled: String::new(),
             stock: FxHashSet::default(),
             draining: false,

@@ -28,6 +28,11 @@ impl Scheduler {
         self.reconsider(id);
     }
 
+    /// A distant host is sent enough work to cover the way there and back.
+    pub fn on_host_timed(&mut self, id: ServiceId, round_trip: Duration) {
+        self.hosts.update(id, |host| host.round_trip = round_trip);
+    }
+
     /// `reason` is shown to waiting clients until the host is back, or is lost with no reason.
     pub fn on_host_lost(&mut self, id: ServiceId, reason: Option<String>, now: Instant) {
         match reason {

@@ -17,6 +17,8 @@ use super::{HORIZON, JobKey, account::Root, adoption::Doubts, conduct::Conduct};
 
 /// Bounds how many tasks a host holds for each slot, however short they are.
 const MAX_TASKS_PER_SLOT: u32 = 8192;
+/// A slot may wait for its next task for one part in this many of a task's time.
+const TOLERATED_IDLING: u32 = 10;
 /// Bytes count as time, at about a gigabit a second, so that bulky tasks are not queued deep.
 const NANOS_PER_BYTE: u64 = 10;
 const BULKY_BYTES: u64 = 64 << 10;
@@ -104,5 +106,14 @@ impl Lane {
         // Behind each bulky task waits another, whose body comes while the first runs.
         let most = if self.body_bytes > BULKY_BYTES { HORIZON / 2 } else { HORIZON };
         self.pace.within(transfer.clamp(HORIZON / MAX_TASKS_PER_SLOT, most), most)
+    }
+
+    /// The same on a distant host, whose queue must also last until the next tasks can arrive.
+    pub fn cost_across(&self, round_trip: Duration) -> Duration {
+        let span = self.pace.within(HORIZON, Duration::MAX);
+        match round_trip * TOLERATED_IDLING > span {
+            true => self.cost().mul_f64(span.div_duration_f64(span + round_trip)),
+            false => self.cost(),
+        }
     }
 }

@@ -257,8 +257,9 @@ impl Scheduler {
             self.actions.push(Action::ToHost(id, admit));
             self.hold(id, key, now);
         }
+        let round_trip = self.hosts[&id].round_trip;
         let frames = self.change(id, key, |holding, lane| {
-            (lane.stall, holding.cost) = (None, lane.cost());
+            (lane.stall, holding.cost) = (None, lane.cost_across(round_trip));
             if holding.unsuspended() == 0 {
                 holding.last_progress = now;
             }
@@ -288,7 +289,8 @@ fn dispatch(
 fn room(host: &Host, key: LaneKey, lane: &Lane) -> usize {
     let (policy, holding) = (&lane.policy, host.holding(key));
     let active = holding.map_or(0, Holding::active);
-    let (headroom, cost) = (host.headroom(policy.rank()).as_nanos(), lane.cost().as_nanos());
+    let headroom = host.headroom(policy.rank()).as_nanos();
+    let cost = lane.cost_across(host.round_trip).as_nanos();
     let by_time = match policy.width(host.slots) as u128 {
         1 => headroom.div_ceil(cost),
         width => (headroom / (cost * width)).max((headroom > 0 && active == 0).into()),

@@ -38,9 +38,11 @@ impl Scheduler {
     pub(super) fn on_results(&mut self, id: ServiceId, mut results: Results, now: Instant) {
         let key = LaneKey(results.lane);
         let mut sifted = Sifted::default();
+        let round_trip = self.hosts.get(id).map(|host| host.round_trip).unwrap_or_default();
         let changed = self.change(id, key, |holding, lane| {
             lane.pace.observe(&results);
-            (holding.cost, holding.proven, holding.last_progress) = (lane.cost(), true, now);
+            holding.cost = lane.cost_across(round_trip);
+            (holding.proven, holding.last_progress) = (true, now);
             holding.suspected = None;
             results.outcomes.retain(|outcome| sifted.is_answer(outcome, id, holding, lane));
             holding.heard = if results.serial == 0 { holding.heard } else { results.serial };
