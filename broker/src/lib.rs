@@ -6,6 +6,7 @@ mod jobs;
 mod proxies;
 mod scheduler;
 mod service;
+mod summons;
 
 pub use driver::Standing;
 pub use jobs::JobsService;

@@ -1,44 +1,86 @@
 //! The cache of compute proxies: one connection, kept open, to every host that the lookups list.
 
-use std::{convert::Infallible, error::Error, io, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet, convert::Infallible, error::Error, io, sync::Arc, time::Duration,
+};
 
 use dashmap::DashMap;
-use futures::StreamExt;
+use futures::{StreamExt, future::OptionFuture};
 use jinni_lookup::{CacheEvent, Discovery, Item, LookupCache, Template};
 use jinni_net::{Connection, DialError, Dialer, Outbox};
 use jinni_proto::{
     ServiceId,
-    v1::{FromHost, compute_client::ComputeClient},
+    v1::{FromHost, HostContact, HostRef, compute_client::ComputeClient},
 };
 use tokio::{
     sync::{mpsc, watch},
     task::JoinSet,
     time::{Instant, sleep, timeout},
 };
+use tokio_util::task::AbortOnDropHandle;
 
-use crate::driver::Event;
+use crate::{
+    driver::{Driver, Event},
+    summons::{Summons, Unreached},
+};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
 /// How long a host whose lease has ended gets to show that only the lookup lost it.
 const PROBE_PATIENCE: Duration = Duration::from_secs(1);
+/// A shorter round trip is a LAN's, or a busy machine's.
+const DISTANT: Duration = Duration::from_millis(10);
+const LONGEST_ROUND_TRIP: Duration = Duration::from_secs(1);
+const RETIMING_PAUSE: Duration = Duration::from_secs(30);
 const REFUSAL_ATTEMPTS: usize = 3;
 const REFUSAL_PAUSE: Duration = Duration::from_millis(2);
 
 /// The host's item; `None` while no lookup lists it.
 type Listing = Option<Arc<Item>>;
 
+/// What a broker does about a host that it cannot connect to.
+#[derive(Clone)]
+pub(crate) enum Fallback {
+    /// It asks the host to call back.
+    Summons,
+    /// It goes through the broker that this names.
+    Relay(Arc<dyn Fn() -> Option<HostRef> + Send + Sync>),
+}
+
 #[derive(Clone, Default)]
-pub(crate) struct Proxies(Arc<DashMap<ServiceId, watch::Sender<Listing>>>);
+pub(crate) struct Proxies {
+    hosts: Arc<DashMap<ServiceId, Proxy>>,
+    unreached: Unreached,
+}
+
+struct Proxy {
+    listing: watch::Sender<Listing>,
+    /// `None` until the first attempt to connect has ended.
+    contact: Option<HostContact>,
+}
+
+impl Proxy {
+    fn item(&self) -> Listing {
+        self.listing.borrow().clone()
+    }
+}
 
 impl Proxies {
     pub fn addresses(&self, host: ServiceId) -> Vec<String> {
-        let item = self.0.get(&host).and_then(|proxy| proxy.borrow().clone());
+        let item = self.hosts.get(&host).and_then(|proxy| proxy.item());
         item.map(|item| item.addresses.clone()).unwrap_or_default()
     }
 
     pub fn items(&self) -> Vec<Arc<Item>> {
-        self.0.iter().filter_map(|proxy| proxy.borrow().clone()).collect()
+        self.hosts.iter().filter_map(|proxy| proxy.item()).collect()
+    }
+
+    pub fn contacts(&self) -> Vec<HostContact> {
+        self.hosts.iter().filter_map(|proxy| proxy.contact.clone()).collect()
+    }
+
+    pub fn unreached(&self) -> watch::Receiver<BTreeSet<ServiceId>> {
+        self.unreached.subscribe()
     }
 
     /// Follows the lookups, with one task for each host.
@@ -46,6 +88,7 @@ impl Proxies {
         self,
         discovery: Discovery,
         hosts: Template,
+        fallback: Fallback,
         events: mpsc::Sender<Event>,
     ) {
         let cache = LookupCache::start(&discovery, hosts);
@@ -57,13 +100,16 @@ impl Proxies {
                 CacheEvent::Added(item) | CacheEvent::Changed(item) => (item.id, Some(item)),
                 CacheEvent::Removed(id) => (id, None),
             };
-            let proxy = self.0.entry(id).or_insert_with(|| {
+            let proxy = self.hosts.entry(id).or_insert_with(|| {
                 let (proxy, listing) = watch::channel(None);
-                let dialer = discovery.dialer().clone();
-                links.spawn(Link { id, listing, dialer, events: events.clone() }.run(self.clone()));
-                proxy
+                let (dialer, fallback) = (discovery.dialer().clone(), fallback.clone());
+                let summons = matches!(fallback, Fallback::Summons)
+                    .then(|| Summons::new(id, dialer.clone(), self.unreached.clone()));
+                let (events, proxies) = (events.clone(), self.clone());
+                links.spawn(Link { id, listing, dialer, fallback, summons, events, proxies }.run());
+                Proxy { listing: proxy, contact: None }
             });
-            proxy.send_replace(listing);
+            proxy.listing.send_replace(listing);
         }
     }
 }
@@ -72,7 +118,10 @@ struct Link {
     id: ServiceId,
     listing: watch::Receiver<Listing>,
     dialer: Dialer,
+    fallback: Fallback,
+    summons: Option<Summons>,
     events: mpsc::Sender<Event>,
+    proxies: Proxies,
 }
 
 /// How a conversation with a host ended.
@@ -84,12 +133,18 @@ struct Parting {
 
 impl Link {
     /// Connects, and connects again, for as long as the host is listed.
-    async fn run(mut self, proxies: Proxies) {
+    async fn run(mut self) {
         let mut backoff = FIRST_BACKOFF;
-        while proxies.0.remove_if(&self.id, |_, proxy| proxy.borrow().is_none()).is_none() {
+        while self.proxies.hosts.remove_if(&self.id, |_, proxy| proxy.item().is_none()).is_none() {
             let Some(item) = self.listing.borrow_and_update().clone() else { continue };
             let started = Instant::now();
-            let Err(Parting { cause, closed_at }) = self.converse(&item).await;
+            let dialled = self.connect(&item).await;
+            let has_met = dialled.is_ok();
+            let Err(Parting { cause, closed_at }) = match dialled {
+                Ok(connection) => self.converse(connection, &item).await,
+                Err(cause) => Err(Parting { cause: cause.to_string(), closed_at: None }),
+            };
+            self.note(HostContact { fault: cause.clone(), ..HostContact::default() });
             let reason =
                 format!("{} is listed, but the broker cannot use it: {cause}", item.name());
             tracing::debug!("{reason}");
@@ -103,9 +158,16 @@ impl Link {
             if started.elapsed() > MAX_BACKOFF {
                 backoff = FIRST_BACKOFF;
             }
-            match timeout(backoff, moved(self.listing.clone(), &item)).await {
-                Ok(()) => backoff = FIRST_BACKOFF,
-                Err(_) => backoff = MAX_BACKOFF.min(backoff * 2),
+            if let Some(summons) = self.summons.as_mut().filter(|_| has_met) {
+                summons.on_parted(backoff);
+            }
+            let has_moved = tokio::select! {
+                waited = timeout(backoff, moved(self.listing.clone(), &item)) => waited.is_ok(),
+                Some(_) = OptionFuture::from(self.summons.as_mut().map(Summons::answer)) => false,
+            };
+            backoff = if has_moved { FIRST_BACKOFF } else { MAX_BACKOFF.min(backoff * 2) };
+            if let Some(summons) = self.summons.as_mut().filter(|_| has_moved) {
+                summons.on_moved();
             }
             if self.listing.borrow().is_none() {
                 self.tell(Event::HostLost(self.id, None)).await;
@@ -113,16 +175,38 @@ impl Link {
         }
     }
 
-    async fn converse(&mut self, item: &Arc<Item>) -> Result<Infallible, Parting> {
-        let dialled = self.dialer.dial(&item.addresses, Some(self.id.into())).await;
-        let connection =
-            dialled.map_err(|cause| Parting { cause: cause.to_string(), closed_at: None })?;
-        let address = connection.address().to_owned();
+    async fn connect(&mut self, item: &Item) -> Result<Connection, DialError> {
+        let node = self.id.into();
+        if let Fallback::Relay(relay) = &self.fallback {
+            return self.dialer.dial_host(&item.addresses, node, relay()).await;
+        }
+        let connection = tokio::select! {
+            biased;
+            Some(call) = OptionFuture::from(self.summons.as_mut().map(Summons::answer)) => call,
+            dialled = self.dialer.dial_exactly(&item.addresses, Some(node)) => dialled?,
+        };
+        self.summons.iter_mut().for_each(|summons| summons.on_connected(&connection));
+        Ok(connection)
+    }
+
+    async fn converse(
+        &mut self,
+        connection: Connection,
+        item: &Arc<Item>,
+    ) -> Result<Infallible, Parting> {
+        // Only the host's own port can show that it has died.
+        let address = connection.is_direct().then(|| connection.address().to_owned());
         let silence = silence(connection.clone(), self.listing.clone(), item);
         let exchange = async {
             let (outbox, outgoing) = Outbox::new();
-            let mut frames = ComputeClient::new(connection).work(outgoing).await?.into_inner();
+            let asked = Instant::now();
+            let mut frames =
+                ComputeClient::new(connection.clone()).work(outgoing).await?.into_inner();
+            let seems_distant = asked.elapsed() >= DISTANT;
+            self.note(HostContact { dials_out: address.is_none(), ..HostContact::default() });
             self.tell(Event::HostConnected(item.clone(), outbox)).await;
+            let timing = keep_timed(connection, self.id, self.events.clone());
+            let _timing = seems_distant.then(|| AbortOnDropHandle::new(tokio::spawn(timing)));
             loop {
                 let event = tokio::select! {
                     message = frames.message() => match message? {
@@ -140,7 +224,7 @@ impl Link {
         };
         tokio::select! {
             ended = exchange => ended.map_err(|status| Parting {
-                closed_at: was_closed(&status).then_some(address),
+                closed_at: address.clone().filter(|_| was_closed(&status)),
                 cause: status.message().to_owned(),
             }),
             () = silence => Err(Parting { cause: "it does not answer".into(), closed_at: None }),
@@ -151,7 +235,7 @@ impl Link {
     async fn is_refused(&self, address: String) -> bool {
         let addresses = [address];
         for _ in 0..REFUSAL_ATTEMPTS {
-            match self.dialer.dial(&addresses, Some(self.id.into())).await {
+            match self.dialer.dial_exactly(&addresses, Some(self.id.into())).await {
                 Err(DialError::Refused(_)) => return true,
                 Err(DialError::Unreachable(..)) => sleep(REFUSAL_PAUSE).await,
                 _ => break,
@@ -160,9 +244,32 @@ impl Link {
         false
     }
 
+    fn note(&self, contact: HostContact) {
+        if let Some(mut proxy) = self.proxies.hosts.get_mut(&self.id) {
+            proxy.contact = Some(HostContact { host: self.id.to_wire(), ..contact });
+        }
+    }
+
     async fn tell(&self, event: Event) {
         // The driver stops only together with this task.
         let _ = self.events.send(event).await;
+    }
+}
+
+/// Tells the scheduler of the shortest round trip to a host, until that shows it to be near.
+async fn keep_timed(connection: Connection, host: ServiceId, events: mpsc::Sender<Event>) {
+    let mut least = LONGEST_ROUND_TRIP;
+    while least >= DISTANT {
+        for _ in 0..3 {
+            let asked = Instant::now();
+            if connection.answers(least).await {
+                least = least.min(asked.elapsed());
+            }
+        }
+        let round_trip = if least < DISTANT { Duration::ZERO } else { least };
+        let errand = move |it: &mut Driver, _| it.scheduler.on_host_timed(host, round_trip);
+        let _ = events.send(Event::Errand(Box::new(errand))).await;
+        sleep(RETIMING_PAUSE).await;
     }
 }
 

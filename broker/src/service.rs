@@ -1,6 +1,6 @@
 //! The Broker service, which turns each client's stream into events for the driver.
 
-use std::{sync::Arc, time::Instant};
+use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
 use futures::{Stream, StreamExt, stream};
 use jinni_lookup::{Discovery, Item, Template};
@@ -8,7 +8,8 @@ use jinni_net::{Outbox, Outgoing, Peer, Role};
 use jinni_proto::{
     JobId, NodeId, ServiceId, UserId, service,
     v1::{
-        self, FromBroker, HostsRequest, JobDetail, JobSummary, ToBroker, Usage,
+        self, FromBroker, HostContact, HostRef, HostsRequest, JobDetail, JobSummary, ToBroker,
+        Usage,
         broker_server::{self, BrokerServer},
         to_broker::Frame,
     },
@@ -19,7 +20,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use crate::{
     driver::{self, Driver, Event, Standing},
-    proxies::Proxies,
+    proxies::{Fallback, Proxies},
     scheduler::{Caller, JobKey},
 };
 
@@ -38,24 +39,35 @@ pub struct Broker {
 impl Broker {
     /// Starts watching for hosts.
     pub fn start(discovery: &Discovery) -> Self {
-        Self::watching(discovery, Template::of_type(service::COMPUTE))
+        Self::watching(discovery, Template::of_type(service::COMPUTE), Fallback::Summons)
     }
 
-    /// A private broker for one host, with which a client calls that host directly.
-    pub fn for_host(discovery: &Discovery, host: ServiceId) -> Self {
+    /// A private broker for one host, with which a client calls that host directly. If it
+    /// cannot connect, it goes through the grid's broker that `relay` names.
+    pub fn for_host(
+        discovery: &Discovery,
+        host: ServiceId,
+        relay: impl Fn() -> Option<HostRef> + Send + Sync + 'static,
+    ) -> Self {
         Self::watching(
             discovery,
             Template { id: Some(host), ..Template::of_type(service::COMPUTE) },
+            Fallback::Relay(Arc::new(relay)),
         )
     }
 
-    fn watching(discovery: &Discovery, hosts: Template) -> Self {
+    fn watching(discovery: &Discovery, hosts: Template, fallback: Fallback) -> Self {
         let (events, inbox) = mpsc::channel(EVENT_QUEUE);
         let (publisher, standing) = watch::channel(Standing::default());
         let proxies = Proxies::default();
         let tasks = [
             tokio::spawn(driver::drive(inbox, publisher)),
-            tokio::spawn(proxies.clone().maintain(discovery.clone(), hosts, events.clone())),
+            tokio::spawn(proxies.clone().maintain(
+                discovery.clone(),
+                hosts,
+                fallback,
+                events.clone(),
+            )),
         ];
         Self { events, proxies, standing, _tasks: Arc::new(tasks.map(AbortOnDropHandle::new)) }
     }
@@ -68,6 +80,16 @@ impl Broker {
     /// Where a host is listed; empty if it is not.
     pub fn addresses(&self, host: NodeId) -> Vec<String> {
         self.proxies.addresses(host.into())
+    }
+
+    /// The hosts that it wants to call back, as that changes.
+    pub fn unreached(&self) -> watch::Receiver<BTreeSet<ServiceId>> {
+        self.proxies.unreached()
+    }
+
+    /// How it stands with each host that it has tried.
+    pub fn contacts(&self) -> Vec<HostContact> {
+        self.proxies.contacts()
     }
 
     /// Runs the job on a client's stream, and returns the broker's side.

@@ -87,6 +87,10 @@ impl Connection {
         Self { bound_for: Some(host), ..self }
     }
 
+    pub(crate) fn is_relayed(&self) -> bool {
+        self.bound_for.is_some()
+    }
+
     /// Resolves when the connection has failed.
     pub fn closed(&self) -> impl Future<Output = ()> + use<> {
         self.closed.clone().cancelled_owned()

@@ -1,6 +1,6 @@
 //! Reaching a node: every address is raced, and the first to prove the right identity wins.
 
-use std::{io, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use jinni_proto::NodeId;
@@ -15,6 +15,7 @@ use crate::{
     interfaces::with_scopes,
     listen::{MEMORY, tune},
     switchboard::Switchboard,
+    ways::Ways,
 };
 
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(3);
@@ -59,6 +60,7 @@ pub enum DialError {
 pub struct Dialer {
     identity: Identity,
     path: Path,
+    pub(crate) ways: Arc<Ways>,
 }
 
 #[derive(Clone)]
@@ -73,11 +75,11 @@ type Secured = (TlsStream<Box<dyn Transport>>, Peer);
 impl Dialer {
     /// A dialer for the network.
     pub fn new(identity: Identity) -> Self {
-        Self { identity, path: Path::Network }
+        Self { identity, path: Path::Network, ways: Arc::default() }
     }
 
     pub(crate) fn in_memory(identity: Identity, switchboard: Switchboard) -> Self {
-        Self { identity, path: Path::Memory(switchboard) }
+        Self { identity, path: Path::Memory(switchboard), ways: Arc::default() }
     }
 
     /// A dialer for a runner, whose host makes its connections. Its own identity proves nothing.
@@ -85,6 +87,7 @@ impl Dialer {
         Ok(Self {
             identity: Identity::keyless().map_err(|_| CredentialError::Damaged)?,
             path: Path::Tunnel(tunnel),
+            ways: Arc::default(),
         })
     }
 
@@ -104,9 +107,8 @@ impl Dialer {
         }
     }
 
-    /// Connects to the first of `addresses` (each `HOST:PORT`) at which a member of the grid
-    /// answers. With `expected`, it must be that node.
-    pub async fn dial(
+    /// [`Dialer::dial`], with a new connection to one of these very addresses.
+    pub async fn dial_exactly(
         &self,
         addresses: &[String],
         expected: Option<NodeId>,
@@ -138,20 +140,10 @@ impl Dialer {
             let ours = switchboard.connect(address).await.map_err(unreachable(address))?;
             return greet(Box::new(ours)).await;
         }
-        let resolved = tokio::net::lookup_host(address).await.map_err(unreachable(address))?;
-        let greet = &greet;
-        let attempts = resolved.flat_map(with_scopes).map(|socket| async move {
-            let stream = TcpStream::connect(socket).await.map_err(|cause| match cause.kind() {
-                io::ErrorKind::ConnectionRefused => DialError::Refused(address.into()),
-                _ => unreachable(address)(cause),
-            })?;
-            tune(&stream).map_err(unreachable(address))?;
-            greet(Box::new(stream)).await
-        });
-        first_success(attempts.collect()).await
+        connect_tcp(address, |stream| greet(Box::new(stream))).await
     }
 
-    async fn identify(
+    pub(crate) async fn identify(
         &self,
         stream: Box<dyn Transport>,
         address: &str,
@@ -167,6 +159,24 @@ impl Dialer {
             Some(peer) => Ok((stream, peer)),
         }
     }
+}
+
+/// Opens a socket to each place that `address` stands for, until `greet` accepts one.
+pub(crate) async fn connect_tcp<T, F: Future<Output = Result<T, DialError>>>(
+    address: &str,
+    greet: impl Fn(TcpStream) -> F,
+) -> Result<T, DialError> {
+    let resolved = tokio::net::lookup_host(address).await.map_err(unreachable(address))?;
+    let greet = &greet;
+    let attempts = resolved.flat_map(with_scopes).map(|socket| async move {
+        let stream = TcpStream::connect(socket).await.map_err(|cause| match cause.kind() {
+            io::ErrorKind::ConnectionRefused => DialError::Refused(address.into()),
+            _ => unreachable(address)(cause),
+        })?;
+        tune(&stream).map_err(unreachable(address))?;
+        greet(stream).await
+    });
+    first_success(attempts.collect()).await
 }
 
 pub(crate) async fn secure(

@@ -10,7 +10,7 @@ use std::{
     io,
     os::{fd::AsFd, unix::net::UnixStream as StdUnixStream},
     pin::Pin,
-    sync::Arc,
+    sync::{Arc, OnceLock},
     task::{Context, Poll},
 };
 
@@ -26,7 +26,9 @@ use tokio_rustls::{TlsAcceptor, TlsStream};
 use tokio_util::either::Either;
 
 use crate::{
-    Identity, Transport, descriptors,
+    Dialer, Identity, Transport,
+    callback::Line,
+    descriptors,
     listen::Accepted,
     serve::{HANDSHAKE_TIMEOUT, make_room},
     tunnel::into_async,
@@ -48,11 +50,17 @@ const UNIX: u8 = 1;
 pub struct Doors {
     node: NodeId,
     open: watch::Sender<HashMap<GridId, Arc<UnixStream>>>,
+    callbacks: Arc<OnceLock<Dialer>>,
 }
 
 impl Doors {
     pub(crate) fn new(node: NodeId) -> Self {
-        Self { node, open: watch::Sender::default() }
+        Self { node, open: watch::Sender::default(), callbacks: Arc::default() }
+    }
+
+    /// Lets in the hosts that `dialer` [expects](Dialer::expect_callback) to call back.
+    pub fn take_callbacks(&self, dialer: &Dialer) {
+        self.callbacks.get_or_init(|| dialer.clone());
     }
 
     /// Passes callers down `hall`, until the runner closes it or this future is dropped.
@@ -90,7 +98,7 @@ impl Doors {
         self.admit(caller, UNIX).await
     }
 
-    async fn admit(&self, mut caller: impl Transport + AsFd, kind: u8) -> io::Result<()> {
+    async fn admit(&self, mut caller: impl Transport + AsFd + 'static, kind: u8) -> io::Result<()> {
         let mut ids = [[0; 16]; 2];
         caller.read_exact(ids.as_flattened_mut()).await?;
         if NodeId::from_wire(&ids[0]).ok() != Some(self.node) {
@@ -98,6 +106,9 @@ impl Doors {
         }
         let name = GridId::from_wire(&ids[1]).map_err(io::Error::other)?;
         caller.write_u8(RIGHT_NODE).await?;
+        if let (Some(line), Some(dialer)) = (Line::named(ids[1]), self.callbacks.get()) {
+            return dialer.take_call(line, Box::new(caller)).await;
+        }
         let mut doors = self.open.subscribe();
         let opened = async {
             let open = doors.wait_for(|open| open.contains_key(&name)).await;

@@ -8,7 +8,7 @@ use crate::{Peer, Role};
 
 const PROTOCOL_HEADER: &str = "jinni-protocol";
 const VERSION_HEADER: &str = "jinni-version";
-const USER_HEADER: &str = "jinni-user";
+pub(crate) const USER_HEADER: &str = "jinni-user";
 
 pub(crate) fn stamp(headers: &mut HeaderMap, acting_for: Option<UserId>) {
     headers.remove(USER_HEADER);

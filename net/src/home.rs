@@ -103,6 +103,11 @@ impl Home {
         Self(path.into())
     }
 
+    /// Where it is.
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
     /// The grid to use: the one in `JINNI_TOKEN`, or else the one joined. The locators are those
     /// remembered, then the token's own.
     pub fn membership(&self) -> Result<Option<Token>, HomeError> {

@@ -44,6 +44,11 @@ impl Interfaces {
         &self.0
     }
 
+    /// Whether an address of this machine is on one of them.
+    pub(crate) fn include(&self, ip: IpAddr) -> bool {
+        self.0.is_empty() || system_addresses().any(|it| it.ip() == ip && self.0.contains(&it.name))
+    }
+
     /// Where a listener on `port` can be reached now, the likeliest address first.
     pub fn addresses(&self, port: u16) -> Vec<SocketAddr> {
         let mut chosen: Vec<_> = system_addresses()

@@ -27,8 +27,9 @@ impl Dialer {
         node: NodeId,
         key: &Identity,
     ) -> Result<Passage, DialError> {
+        let door = &key.grid().to_wire();
         let attempts = addresses.iter().map(|address| async move {
-            let reached = self.connect(address, |stream| announce(stream, address, node, key));
+            let reached = self.connect(address, |stream| announce(stream, address, node, door));
             let reached = timeout(TIMEOUT, reached).await;
             let stream = reached.unwrap_or_else(|_| Err(DialError::TimedOut(address.clone())))?;
             let entered = timeout(PATIENCE, enter(stream, address, key)).await;
@@ -38,13 +39,13 @@ impl Dialer {
     }
 }
 
-async fn announce(
-    mut stream: Box<dyn Transport>,
+pub(crate) async fn announce<S: Transport>(
+    mut stream: S,
     address: &str,
     node: NodeId,
-    key: &Identity,
-) -> Result<Box<dyn Transport>, DialError> {
-    let knock = [&[KNOCK][..], &node.to_wire(), &key.grid().to_wire()].concat();
+    door: &[u8],
+) -> Result<S, DialError> {
+    let knock = [&[KNOCK][..], &node.to_wire(), door].concat();
     stream.write_all(&knock).await.map_err(unreachable(address))?;
     match stream.read_u8().await {
         Ok(RIGHT_NODE) => Ok(stream),

@@ -4,6 +4,7 @@
 //! the credential to get an [`Identity`], with which it serves ([`Server`]) and dials ([`Dialer`]).
 
 mod alarm;
+mod callback;
 pub mod clock;
 mod connection;
 mod credential;
@@ -18,13 +19,16 @@ mod knock;
 mod listen;
 mod locator;
 mod mdns;
+mod origin;
 mod outbox;
 mod serve;
 mod switchboard;
 mod token;
 mod tunnel;
+mod ways;
 
 pub use alarm::Alarm;
+pub use callback::{Callback, Caller};
 pub use connection::{Connection, HOST_HEADER};
 pub use credential::{Authority, Credential, CredentialError, Role};
 pub use dial::{DialError, Dialer};
@@ -35,6 +39,7 @@ pub use interfaces::{Interfaces, UnknownInterface};
 pub use listen::{DEFAULT_PORT, ListenError, Listener};
 pub use locator::{BadLocator, parse_locator};
 pub use mdns::{Mdns, MdnsError, NearbyGrid, Sighting, has_subnet_without, nearby_grids};
+pub use origin::Origin;
 pub use outbox::{Outbox, Outgoing};
 pub use serve::{GrpcService, Server};
 pub use token::{Token, TokenError};

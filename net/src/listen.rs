@@ -14,7 +14,9 @@ use tokio::{
 };
 use tokio_util::either::Either;
 
-use crate::{Dialer, Identity, Interfaces, connection::UNSENT_BYTES, switchboard::Switchboard};
+use crate::{
+    Caller, Dialer, Identity, Interfaces, connection::UNSENT_BYTES, switchboard::Switchboard,
+};
 
 /// The port that a node serves on unless told otherwise.
 pub const DEFAULT_PORT: u16 = 4160;
@@ -45,7 +47,7 @@ pub(crate) type Accepted = Either<TcpStream, DuplexStream>;
 pub struct Listener(Source);
 
 enum Source {
-    Tcp { sockets: Vec<TcpListener>, port: u16, interfaces: Interfaces },
+    Tcp { sockets: Vec<TcpListener>, port: u16, caller: Caller, calls: mpsc::Receiver<TcpStream> },
     Memory(mpsc::Receiver<DuplexStream>, String),
 }
 
@@ -65,7 +67,9 @@ impl Listener {
             sockets.push(socket);
             port = bound;
         }
-        Ok(Self(Source::Tcp { sockets, port, interfaces: interfaces.clone() }))
+        let (accepted, calls) = mpsc::channel(1);
+        let caller = Caller { accepted, interfaces: interfaces.clone() };
+        Ok(Self(Source::Tcp { sockets, port, caller, calls }))
     }
 
     /// Listens on a free port that only this machine can reach.
@@ -91,10 +95,18 @@ impl Listener {
         }
     }
 
+    /// What makes callbacks for this listener, if it is on the network.
+    pub fn caller(&self) -> Option<Caller> {
+        match &self.0 {
+            Source::Tcp { caller, .. } => Some(caller.clone()),
+            Source::Memory(..) => None,
+        }
+    }
+
     /// Returns a function that says where this listener can be reached at the time of each call.
     pub fn locator(&self) -> impl Fn() -> Vec<String> + Send + Sync + use<> {
         let place = match &self.0 {
-            Source::Tcp { port, interfaces, .. } => Either::Left((*port, interfaces.clone())),
+            Source::Tcp { port, caller, .. } => Either::Left((*port, caller.interfaces.clone())),
             Source::Memory(_, address) => Either::Right(address.clone()),
         };
         move || match &place {
@@ -112,12 +124,15 @@ impl Listener {
                 Some(stream) => Ok(Either::Right(stream)),
                 None => std::future::pending().await,
             },
-            Source::Tcp { sockets, .. } => {
+            Source::Tcp { sockets, calls, .. } => {
                 let any = std::future::poll_fn(|cx| {
                     let mut polls = sockets.iter().map(|socket| socket.poll_accept(cx));
                     polls.find(Poll::is_ready).unwrap_or(Poll::Pending)
                 });
-                let (stream, _) = any.await?;
+                let stream = tokio::select! {
+                    accepted = any => accepted?.0,
+                    Some(call) = calls.recv() => call,
+                };
                 tune(&stream)?;
                 Ok(Either::Left(stream))
             }

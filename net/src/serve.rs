@@ -21,6 +21,7 @@ use crate::{
     door::KNOCK,
     gate,
     listen::Accepted,
+    origin::Origin,
 };
 
 /// Past this, a member's new connection is closed.
@@ -181,11 +182,15 @@ async fn secure(
 }
 
 async fn answer((stream, peer): Secured, routes: Routes) {
+    let origin = Origin::of_stream(stream.get_ref().0.get_ref());
     let service = hyper::service::service_fn(move |mut request: http::Request<Incoming>| {
         match gate::admit(peer, request.headers()) {
             Ok(caller) => request.extensions_mut().insert(caller),
             Err(refusal) => return Either::Left(ready(Ok(refusal.into_http()))),
         };
+        if let Some(origin) = origin {
+            request.extensions_mut().insert(origin);
+        }
         Either::Right(routes.clone().oneshot(request))
     });
     if let Err(error) = http2_server().serve_connection(TokioIo::new(stream), service).await {

@@ -1,7 +1,9 @@
 //! A node: any of lookup, broker and compute in one process, behind one port, under one lease.
 
 mod bandwidth;
+mod doctor;
 mod holds;
+mod summons;
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -9,12 +11,15 @@ use jinni_broker::{Broker, JobsService, Standing};
 use jinni_compute::{Compute, ComputeOptions, LoadMeter, Surroundings};
 use jinni_lookup::{Discovery, DiscoveryOptions, Item, ItemError, JoinManager, LookupService};
 use jinni_net::{Dialer, Listener, Server};
-use jinni_proto::{Attributes, names, service};
-use jinni_store::{Addresses, Courier, Meter, Reading, Store, StoreService};
-use tokio::{sync::watch, time::MissedTickBehavior};
+use jinni_proto::{
+    Attributes, names, service,
+    v1::{compute_server::ComputeServer, doctor_server::DoctorServer},
+};
+use jinni_store::{Absent, Addresses, Courier, Meter, Reading, Store, StoreService};
+use tokio::{sync::watch, task::JoinSet, time::MissedTickBehavior};
 use tokio_util::task::AbortOnDropHandle;
 
-use self::holds::Holds;
+use self::{doctor::Doctor, holds::Holds};
 
 /// How often load and addresses are looked at.
 const REFRESH: Duration = Duration::from_secs(2);
@@ -55,6 +60,7 @@ pub struct Node {
     stop: tokio::sync::oneshot::Sender<()>,
     registration: AbortOnDropHandle<()>,
     _survey: Option<AbortOnDropHandle<std::convert::Infallible>>,
+    _summonses: JoinSet<()>,
     _server: AbortOnDropHandle<std::convert::Infallible>,
 }
 
@@ -100,10 +106,25 @@ impl Node {
         };
         let compute = compute.map(start_host).transpose()?;
         let holds = Holds::new();
-        if let Some(compute) = &compute {
-            server = server.with(compute.clone().into_server()).with(holds.clone().into_server());
+        if compute.is_some() {
+            server = server.with(holds.clone().into_server());
             types.push(service::COMPUTE.to_owned());
         }
+
+        let mut _summonses = JoinSet::new();
+        if let (Some(broker), Some(_)) = (&broker, listener.port()) {
+            server.doors().take_callbacks(&dialer);
+            let locate = listener.locator();
+            _summonses.spawn(summons::issue(discovery.clone(), broker.unreached(), locate));
+        }
+        if let (Some(_), Some(caller)) = (&compute, listener.caller()) {
+            _summonses.spawn(summons::answer(discovery.clone(), caller));
+        }
+        let doctor = DoctorServer::new(Doctor {
+            discovery: discovery.clone(),
+            broker: broker.clone(),
+            store: compute.as_ref().map(|compute| compute.store().clone()),
+        });
 
         let (courier, link) = (Courier::new(dialer, None), Meter::default());
         let is_measured = compute.is_some() && !overrides.contains_key(names::BANDWIDTH);
@@ -131,9 +152,14 @@ impl Node {
 
         let store = compute.as_ref().map(|compute| compute.store().clone());
         let hosts = broker.map(|it| Arc::new(move |host| it.addresses(host)) as Addresses);
-        let server = server.with(StoreService::new(store, courier, link).into_server(hosts));
+        let store = StoreService::new(store, courier, link).into_server(hosts);
+        let server = match compute.clone() {
+            Some(compute) => server.with(store.alongside(compute.into_server())),
+            None => server.with(store.alongside(Absent::<ComputeServer<Compute>>::default())),
+        };
+        let server = server.with(store.alongside(doctor)).with(store);
         let _server = AbortOnDropHandle::new(tokio::spawn(server.serve(listener)));
-        Ok(Self { discovery, compute, holds, stop, registration, _survey, _server })
+        Ok(Self { discovery, compute, holds, stop, registration, _survey, _summonses, _server })
     }
 
     /// The node's view of the lookups.

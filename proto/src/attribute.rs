@@ -183,6 +183,11 @@ const RESERVED: [&str; 21] = [
     "while",
 ];
 
+/// Whether a character could drive a terminal, end its line, or reverse the text after it.
+pub fn is_steering(char: char) -> bool {
+    char.is_control() || matches!(char, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// Checks that an attribute is within the limits, and safe to show.
 pub fn check_attribute(name: &str, value: &Value) -> Result<(), AttributeError> {
     let is_word = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')

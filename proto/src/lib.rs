@@ -10,7 +10,7 @@ mod pace;
 mod policy;
 pub mod tenure;
 
-pub use attribute::{AttributeError, Attributes, Value, check_attribute, names};
+pub use attribute::{AttributeError, Attributes, Value, check_attribute, is_steering, names};
 pub use batch::{Weigh, batches};
 pub use id::{BadId, BlobId, GridId, JobId, NodeId, ServiceId, UserId};
 pub use intern::intern;

@@ -20,4 +20,4 @@ pub use error::Error;
 pub use meter::{Meter, Reading, mbit};
 pub use parcel::{Original, Parcel};
 pub use plan::SMALL_BYTES;
-pub use service::{Addresses, Relayed, StoreService};
+pub use service::{Absent, Addresses, Relayed, StoreService};

@@ -36,6 +36,8 @@ enum Job {
     Crash { tasks: u32, culprit: u32 },
     /// Have a host reverse this many random bytes.
     Reverse { bytes: usize },
+    /// Print how many tasks that each sleep this long are done in a second.
+    Nap { tasks: u32, millis: u64 },
     /// Print a task's niceness.
     Niceness,
     /// Once `GATE` exists, print this program's edition and a task's.
@@ -89,6 +91,11 @@ impl Task for Reverse {
         self.0.reverse();
         Ok((cx.host_name().to_string(), self.0))
     }
+}
+
+#[jinni::task]
+fn nap(time: Duration) {
+    thread::sleep(time);
 }
 
 #[derive(Serialize, Deserialize)]
@@ -164,6 +171,13 @@ async fn main() -> anyhow::Result<()> {
             data.reverse();
             anyhow::ensure!(reversed == data, "the bytes came back changed");
             println!("{host}");
+        }
+        Job::Nap { tasks, millis } => {
+            grid.submit(nap(Duration::ZERO)).await?;
+            let began = std::time::Instant::now();
+            let naps = (0..tasks).map(move |_| nap(Duration::from_millis(millis)));
+            grid.map(naps).try_collect::<()>().await?;
+            println!("{:.1}", f64::from(tasks) / began.elapsed().as_secs_f64());
         }
         Job::Niceness => println!("{}", grid.submit(Niceness).await?),
         Job::Edition { .. } => println!("{} {}", edition(), grid.submit(Edition).await?),

@@ -13,7 +13,7 @@ use jinni_net::{Connection, Dialer, Home, Identity, Listener};
 use jinni_node::{Node, NodeOptions};
 use jinni_proto::{
     JobId, UserId, Value, names, service,
-    v1::{HostsRequest, Program, Start, broker_client::BrokerClient},
+    v1::{HostRef, HostsRequest, Program, Start, broker_client::BrokerClient},
 };
 use jinni_store::{Courier, Limits, Parcel};
 use tempfile::TempDir;
@@ -186,6 +186,13 @@ impl Route {
         while self.is_embedded && self.hosts().items().is_empty() {
             changes.next().await;
         }
+        // A program that only calls hosts directly may never speak to a broker.
+        let best = || self.brokers.items().into_iter().min_by_key(|broker| preference(broker));
+        if self.courier.relay().is_none()
+            && let Some(broker) = best()
+        {
+            self.courier.set_relay(broker.reference());
+        }
         Ok(self.hosts().items())
     }
 
@@ -207,12 +214,20 @@ impl Route {
     }
 
     pub async fn brokers_hosts(&self) -> Result<Vec<Arc<Item>>, Error> {
-        let mut broker = BrokerClient::new(self.broker(Instant::now() + PATIENCE).await?);
+        let connection = self.broker(Instant::now() + PATIENCE).await?;
+        self.relay_through(&connection);
+        let mut broker = BrokerClient::new(connection);
         let list = async { broker.hosts(HostsRequest {}).await?.into_inner().try_collect().await };
         let items: Vec<_> = list.await.map_err(|status: tonic::Status| {
             Error::Unreachable(format!("the broker failed: {}", status.message()))
         })?;
         Ok(items.into_iter().filter_map(|item| Item::from_wire(item).ok()).map(Arc::new).collect())
+    }
+
+    /// Makes a broker the way to the hosts that cannot be reached directly.
+    pub(super) fn relay_through(&self, broker: &Connection) {
+        let (id, addresses) = (broker.peer().node.to_wire(), vec![broker.address().into()]);
+        self.courier.set_relay(HostRef { id, addresses, ..HostRef::default() });
     }
 
     /// Connects to the best broker that answers, waiting until `deadline` for there to be one.

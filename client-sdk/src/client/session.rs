@@ -14,10 +14,7 @@ use jinni_net::{Connection, Outbox};
 use jinni_proto::{
     ServiceId,
     tenure::{CLIENT_LEAVE, PULSE},
-    v1::{
-        FromBroker, HostRef, Start, ToBroker, broker_client::BrokerClient, from_broker,
-        to_broker::Frame,
-    },
+    v1::{FromBroker, Start, ToBroker, broker_client::BrokerClient, from_broker, to_broker::Frame},
 };
 use jinni_store::Parcel;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
@@ -108,7 +105,8 @@ impl Session {
                 (frames.into_inner().boxed(), Some(connection), None)
             }
             Target::Host(host) => {
-                let private = Broker::for_host(&route.discovery, host);
+                let courier = route.courier.clone();
+                let private = Broker::for_host(&route.discovery, host, move || courier.relay());
                 // The host knows a guest by its credential, whatever this says.
                 let caller = Caller { user: route.user, is_guest: false };
                 (private.attach(caller, outgoing.map(Ok)).await?.boxed(), None, Some(private))
@@ -125,9 +123,7 @@ impl Session {
         };
         let broker = connection.as_ref().map(|connection| connection.peer().node.into());
         if let Some(connection) = &connection {
-            let (id, addresses) =
-                (connection.peer().node.to_wire(), vec![connection.address().into()]);
-            route.courier.set_relay(HostRef { id, addresses, ..HostRef::default() });
+            route.relay_through(connection);
         }
         let (connection, executables) =
             (connection.filter(|_| epoch > 0), code.executables.clone());

@@ -22,8 +22,11 @@ pub(super) struct Enquiry {
 impl Enquiry {
     /// Also says whether the host is free.
     pub async fn open(dialer: &Dialer, host: &HostInfo) -> Result<(Self, bool), String> {
-        let dialled = dialer.dial(host.addresses(), Some(host.service_id().into())).await;
-        let mut client = HoldsClient::new(dialled.map_err(|cause| cause.to_string())?);
+        let dialled = dialer.dial_unless_silent(host.addresses(), host.service_id().into()).await;
+        let mut client = HoldsClient::new(
+            dialled
+                .map_err(|cause| format!("a group's members must accept connections ({cause})"))?,
+        );
         let (requests, outgoing) = Outbox::new();
         let replies = client.hold(outgoing).await.map_err(|status| inert(status.message()))?;
         let mut enquiry = Self { requests, replies: replies.into_inner() };

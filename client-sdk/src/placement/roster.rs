@@ -13,13 +13,11 @@ use futures::{
     stream::{self, BoxStream, FuturesUnordered},
 };
 use jinni_proto::{ServiceId, capacity, names};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::{Profile, outpost::Outpost};
 use crate::{Error, Grid, Host, HostInfo};
 
-/// A host that has not answered by now gets its tasks through the broker.
-const DIAL_PATIENCE: Duration = Duration::from_millis(500);
 /// A host that has failed is tried again after this, as the broker does.
 const EXCLUSION: Duration = Duration::from_secs(30);
 /// For a link that neither end has measured.
@@ -147,8 +145,8 @@ async fn recruit(grid: Grid, host: Host, delay: Duration) -> Result<Recruit, Err
         if !delay.is_zero() {
             sleep(delay).await;
         }
-        let dial = route.discovery.dialer().dial(info.addresses(), Some(id.into()));
-        Ok(matches!(timeout(DIAL_PATIENCE, dial).await, Ok(Ok(_))))
+        // Any other host gets its tasks through the broker.
+        Ok(route.discovery.dialer().dial_if_near(info.addresses(), id.into()).await.is_ok())
     };
     // The link is measured before the program takes it up.
     let (view, measured) = match grid.engine().run(dial).await? {

@@ -65,6 +65,48 @@ impl NoLookup {
         self.0.is_refused
     }
 
+    /// What went wrong, without the advice.
+    pub fn finding(&self) -> String {
+        let Evidence { grid, unanswered, failures, other_grids, .. } = &*self.0;
+        if let Some(refusal) = self.refusal() {
+            return format!("grid {} refuses this machine: {refusal}", grid.short());
+        }
+        let mut failed: Vec<_> = failures.values().collect();
+        failed.sort_by_key(|it| !it.is_foreign());
+        let silent = unanswered.iter().map(|address| format!("no answer from {address}"));
+        let mut causes: Vec<_> = failed.iter().map(ToString::to_string).chain(silent).collect();
+        causes.dedup();
+        if causes.len() > MAX_SHOWN {
+            let rest = causes.drain(MAX_SHOWN..).count();
+            causes.push(format!("{rest} more failed"));
+        }
+        let nearby = other_grids.iter().flatten();
+        causes.extend(nearby.map(|(it, at)| format!("mDNS found grid {} at {at}", it.short())));
+        match other_grids {
+            Some(_) if causes.is_empty() => causes.push("mDNS found none".into()),
+            None if causes.is_empty() => causes.push("no address is known".into()),
+            _ => {}
+        }
+        format!("cannot reach a lookup of grid {} ({})", grid.short(), causes.join("; "))
+    }
+
+    /// What to do about it. `None` after a refusal, which says that itself.
+    pub fn advice(&self) -> Option<String> {
+        let Evidence { failures, other_grids, .. } = &*self.0;
+        let sees_another = failures.values().any(Failure::is_foreign)
+            || other_grids.as_ref().is_some_and(|grids| !grids.is_empty());
+        let switch = match sees_another {
+            true => "to use the other grid, run `jinni leave` and join with its token, or ",
+            false => "",
+        };
+        let start = "start `jinni up` on one of this grid's machines, or give --lookup HOST:PORT";
+        self.refusal().is_none().then(|| format!("{switch}{start}"))
+    }
+
+    fn refusal(&self) -> Option<&Failure> {
+        self.0.failures.values().find(|it| it.is_refusal())
+    }
+
     /// Returns whether the failure deserves a warning: it matters, and is not the same as before.
     pub(super) fn on_failed(&mut self, target: &Target, why: Failure, is_explicit: bool) -> bool {
         let evidence = &mut *self.0;
@@ -97,32 +139,8 @@ impl NoLookup {
 
 impl fmt::Display for NoLookup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Evidence { grid, unanswered, failures, other_grids, .. } = &*self.0;
-        if let Some(refusal) = failures.values().find(|it| it.is_refusal()) {
-            return write!(f, "grid {} refuses this machine: {refusal}", grid.short());
-        }
-        let mut failed: Vec<_> = failures.values().collect();
-        failed.sort_by_key(|it| !it.is_foreign());
-        let silent = unanswered.iter().map(|address| format!("no answer from {address}"));
-        let mut causes: Vec<_> = failed.iter().map(ToString::to_string).chain(silent).collect();
-        causes.dedup();
-        if causes.len() > MAX_SHOWN {
-            let rest = causes.drain(MAX_SHOWN..).count();
-            causes.push(format!("{rest} more failed"));
-        }
-        let nearby = other_grids.iter().flatten();
-        causes.extend(nearby.map(|(it, at)| format!("mDNS found grid {} at {at}", it.short())));
-        match other_grids {
-            Some(_) if causes.is_empty() => causes.push("mDNS found none".into()),
-            None if causes.is_empty() => causes.push("no address is known".into()),
-            _ => {}
-        }
-        write!(f, "cannot reach a lookup of grid {} ({}); ", grid.short(), causes.join("; "))?;
-        if failed.iter().any(|it| it.is_foreign()) || other_grids.iter().flatten().next().is_some()
-        {
-            f.write_str("to use the other grid, run `jinni leave` and join with its token, or ")?;
-        }
-        f.write_str("start `jinni up` on one of this grid's machines, or give --lookup HOST:PORT")
+        f.write_str(&self.finding())?;
+        self.advice().map_or(Ok(()), |advice| write!(f, "; {advice}"))
     }
 }
 

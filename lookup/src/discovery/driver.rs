@@ -222,11 +222,11 @@ async fn if_silent(link: Link) -> Option<Link> {
 }
 
 async fn reach(dialer: &Dialer, target: &Target, addresses: &[String]) -> Result<Reached, Failure> {
-    let expected = match target {
-        Target::Seed(_) => None,
-        Target::Lookup(id) => Some(*id),
+    let connection = match target {
+        Target::Seed(_) => dialer.dial(addresses, None).await?,
+        // The address that answers is passed on to others, so a callback is of no use.
+        Target::Lookup(id) => dialer.dial_exactly(addresses, Some(*id)).await?,
     };
-    let connection = dialer.dial(addresses, expected).await?;
     let registrar = Registrar::new(connection.clone());
     let opened = timeout(LISTING_TIMEOUT, ListingWatch::open(&registrar)).await;
     match opened.unwrap_or_else(|_| Err(LookupError::Transport("it did not answer".into()))) {

@@ -18,7 +18,10 @@ use std::{
 };
 
 use bytesize::ByteSize;
-use jinni_proto::{BlobId, UserId, v1::Stock};
+use jinni_proto::{
+    BlobId, UserId,
+    v1::{DiskRoom, Stock},
+};
 use parking_lot::Mutex;
 use tokio::{runtime::Handle, sync::Notify};
 
@@ -120,6 +123,19 @@ impl Store {
         let room =
             |(free, reserve): (u64, u64)| free + self.0.ledger.lock().bytes - reserve.min(free);
         blob.size <= self.disk().map_or(0, room).min(self.0.limits.quota)
+    }
+
+    /// How much room its disk has, and whether that takes a new file. It blocks.
+    pub fn examine(&self) -> DiskRoom {
+        let room = self.disk().and_then(|(free, reserve)| {
+            tempfile::tempfile_in(&self.0.root)?;
+            Ok((free + self.0.ledger.lock().bytes).saturating_sub(reserve))
+        });
+        DiskRoom {
+            folder: self.0.root.display().to_string(),
+            fault: room.as_ref().err().map(ToString::to_string).unwrap_or_default(),
+            usable_bytes: room.unwrap_or(0),
+        }
     }
 
     /// How much of the disk is free, and how much must stay so.

@@ -163,6 +163,9 @@ impl Errand<'_> {
             compress: parcel.is_compressible,
             doubted: false,
         };
+        if !courier.connect(host, courier.relay()).await?.is_direct() {
+            parcel.plan.send_modify(|plan| plan.on_far(name));
+        }
         let (supply, mut reports) = courier.offer(host, offer).await?;
         let seat = scopeguard::guard((), |()| parcel.plan.send_modify(|plan| plan.on_left(name)));
         let is_whole = self.follow(&supply, &mut reports, on_progress).await?;

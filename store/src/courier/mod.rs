@@ -11,12 +11,12 @@ use std::{
     time::Duration,
 };
 
-use jinni_net::{Connection, Dialer};
+use jinni_net::{Connection, DialError, Dialer};
 use jinni_proto::{BlobId, NodeId, UserId, v1::HostRef};
 use parking_lot::Mutex;
 use tokio::{
     sync::{Mutex as AsyncMutex, Semaphore},
-    time::{Instant, sleep_until, timeout},
+    time::{Instant, sleep_until},
 };
 
 use self::keep::Keeper;
@@ -27,8 +27,6 @@ pub use self::{
 };
 use crate::{Error, Store};
 
-/// A host that has not answered by now is reached through the broker.
-const DIRECT_PATIENCE: Duration = Duration::from_millis(500);
 /// A connection that has had no new call for this long closes when its last call ends.
 const IDLE: Duration = Duration::from_secs(60);
 /// How many blobs go to one host at once. Arguments go nearly in turn, so that the first task can
@@ -74,7 +72,8 @@ impl Courier {
         *self.0.relay.lock() = Some(broker);
     }
 
-    fn relay(&self) -> Option<HostRef> {
+    /// That broker.
+    pub fn relay(&self) -> Option<HostRef> {
         self.0.relay.lock().clone()
     }
 
@@ -96,12 +95,34 @@ impl Courier {
         host: &HostRef,
         relay: Option<HostRef>,
     ) -> Result<Connection, Error> {
+        self.keep_connected(host, |node| self.0.dialer.dial_host(&host.addresses, node, relay))
+            .await
+    }
+
+    /// Without a relay the sender is another source, so a silent host is not waited for twice.
+    pub(crate) async fn connect_to_source(
+        &self,
+        host: &HostRef,
+        relay: Option<HostRef>,
+    ) -> Result<Connection, Error> {
+        if relay.is_some() {
+            return self.connect(host, relay).await;
+        }
+        self.keep_connected(host, |node| self.0.dialer.dial_unless_silent(&host.addresses, node))
+            .await
+    }
+
+    async fn keep_connected<F: Future<Output = Result<Connection, DialError>>>(
+        &self,
+        host: &HostRef,
+        dial: impl FnOnce(NodeId) -> F,
+    ) -> Result<Connection, Error> {
         let link = self.link(host)?;
         let mut kept = link.connection.lock().await;
         let connection = match kept.take() {
             Some((connection, _)) if !connection.is_closed() => connection,
             _ => {
-                let connection = self.dial(link.node, host, relay).await?;
+                let connection = dial(link.node).await.map_err(|it| Error::Host(it.to_string()))?;
                 tokio::spawn(Link::close_when_idle(Arc::downgrade(&link)));
                 connection
             }
@@ -115,27 +136,6 @@ impl Courier {
         if let Ok(link) = self.link(host) {
             *link.connection.lock().await = None;
         }
-    }
-
-    async fn dial(
-        &self,
-        node: NodeId,
-        host: &HostRef,
-        relay: Option<HostRef>,
-    ) -> Result<Connection, Error> {
-        let dialer = &self.0.dialer;
-        let direct = dialer.dial(&host.addresses, Some(node));
-        let dialled = match relay.filter(|broker| broker.id != host.id) {
-            None => direct.await,
-            Some(broker) => match timeout(DIRECT_PATIENCE, direct).await {
-                Ok(Ok(connection)) => Ok(connection),
-                _ => {
-                    let via = dialer.dial(&broker.addresses, Some(NodeId::from_wire(&broker.id)?));
-                    via.await.map(|connection| connection.bound_for(node))
-                }
-            },
-        };
-        dialled.map_err(|cause| Error::Host(cause.to_string()))
     }
 }
 

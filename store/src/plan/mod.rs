@@ -7,6 +7,8 @@
 //!
 //! A host that falls behind its source is moved behind those that are faster. If the next two to
 //! take its place fall behind too, the source is the slow one, and all three are pardoned.
+//!
+//! Hosts that the sender cannot reach directly stand at the end, since the others may not either.
 
 use std::time::{Duration, Instant};
 
@@ -38,6 +40,8 @@ pub(crate) struct Plan {
     piece_bytes: u64,
     /// Those that lack the blob are in the order of the line.
     parties: Vec<Party>,
+    /// The hosts that the sender cannot reach directly.
+    far: Vec<Source>,
     /// The fastest that any link has been seen to go.
     best_rate: f64,
     /// After a change, links still carry what former sources had sent, and none is judged.
@@ -72,6 +76,7 @@ impl Plan {
             size: blob.size,
             piece_bytes,
             parties: Vec::new(),
+            far: Vec::new(),
             best_rate: 0.0,
             unsettled_until: None,
         }
@@ -89,13 +94,25 @@ impl Plan {
         self.assign();
     }
 
+    /// Called before the host joins.
+    pub fn on_far(&mut self, name: Source) {
+        if !self.far.contains(&name) {
+            self.far.push(name);
+        }
+    }
+
     pub fn on_joined(&mut self, name: Source, host: &HostRef, bytes: u64) {
         self.remove(name);
         let party = Party { bytes, ..Party::new(name, host) };
         let is_far_slower = |it: &Party| {
             !it.is_whole && party.speed.is_finite() && it.speed * SAID_SLOWER < party.speed
         };
-        let place = self.parties.iter().position(is_far_slower).unwrap_or(self.parties.len());
+        let follows = |it: &Party| match (self.far.contains(&it.name), self.far.contains(&name)) {
+            (true, false) => !it.is_whole,
+            (false, true) => false,
+            _ => is_far_slower(it),
+        };
+        let place = self.parties.iter().position(follows).unwrap_or(self.parties.len());
         self.parties.insert(place, party);
         self.assign();
     }
@@ -244,9 +261,11 @@ impl Plan {
                 it.is_whole,
             )
         };
+        let shuns_far = self.find(Source::Sender).is_some() && !self.far.contains(&party.name);
         let is_possible = |other: &usize| {
             let it = &self.parties[*other];
-            (it.is_whole || *other < index) && !party.barred.contains(&it.name)
+            let is_out_of_reach = shuns_far && self.far.contains(&it.name);
+            (it.is_whole || *other < index) && !party.barred.contains(&it.name) && !is_out_of_reach
         };
         let speed = |other: &usize| self.parties[*other].speed;
         (0..self.parties.len())

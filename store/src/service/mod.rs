@@ -18,7 +18,7 @@ use jinni_proto::{
 use tokio::sync::Mutex;
 use tonic::{Request, Response, Status, Streaming};
 
-pub use self::relay::{Addresses, Relayed};
+pub use self::relay::{Absent, Addresses, Relayed};
 use crate::{Courier, Meter, Pin, Store};
 
 /// A caller that stops in the middle of a probe must not keep others from theirs.

@@ -157,7 +157,8 @@ impl Reception {
         let request = ReadRequest { blob: self.offer.blob.clone(), need, compress };
         let source = upstream.source.clone().unwrap_or_default();
         let call = async {
-            let via = self.service.courier.connect(&source, upstream.relay.clone()).await?;
+            let via =
+                self.service.courier.connect_to_source(&source, upstream.relay.clone()).await?;
             Ok::<_, Status>(
                 StoreClient::new(via.acting_for(self.user)).read(request).await?.into_inner(),
             )

@@ -1,7 +1,9 @@
-//! A broker's part in transfers: passing on calls for hosts that the caller cannot reach.
+//! A broker's part in transfers and direct calls: passing on those for hosts that the caller cannot reach.
 
 use std::{
     convert::Infallible,
+    future::{Ready, ready},
+    marker::PhantomData,
     sync::Arc,
     task::{Context, Poll},
 };
@@ -23,6 +25,13 @@ pub struct Relayed<S> {
     pub(super) local: S,
     pub(super) hosts: Option<Addresses>,
     pub(super) courier: Courier,
+}
+
+impl<S> Relayed<S> {
+    /// Another service, whose calls are passed on in the same way.
+    pub fn alongside<T>(&self, local: T) -> Relayed<T> {
+        Relayed { local, hosts: self.hosts.clone(), courier: self.courier.clone() }
+    }
 }
 
 impl<S: NamedService> NamedService for Relayed<S> {
@@ -55,5 +64,33 @@ impl<S: GrpcService> tower::Service<http::Request<Body>> for Relayed<S> {
             Ok(response.map(Body::new))
         };
         pass_on.map(|response| Ok(response.unwrap_or_else(Status::into_http))).boxed()
+    }
+}
+
+/// Stands in for a host's service, on a broker that only passes its calls on.
+#[derive(Clone)]
+pub struct Absent<S>(PhantomData<fn() -> S>);
+
+impl<S> Default for Absent<S> {
+    fn default() -> Self {
+        Self(PhantomData)
+    }
+}
+
+impl<S: NamedService> NamedService for Absent<S> {
+    const NAME: &'static str = S::NAME;
+}
+
+impl<S> tower::Service<http::Request<Body>> for Absent<S> {
+    type Response = http::Response<Body>;
+    type Error = Infallible;
+    type Future = Ready<Result<Self::Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, _: http::Request<Body>) -> Self::Future {
+        ready(Ok(Status::unimplemented("this node is not a host").into_http()))
     }
 }

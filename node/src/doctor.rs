@@ -1,0 +1,80 @@
+//! The Doctor service: a node's side of `jinni doctor`.
+
+use std::time::{Duration, SystemTime};
+
+use jinni_broker::Broker;
+use jinni_lookup::{Discovery, Query, Template};
+use jinni_net::{Origin, Peer};
+use jinni_proto::{
+    NodeId, VERSION, service,
+    v1::{
+        DialBackReply, DialBackRequest, Examination, ExamineRequest, dial_back_request::Target,
+        doctor_server,
+    },
+};
+use jinni_store::Store;
+use tokio::{task::spawn_blocking, time::timeout};
+use tonic::{Request, Response, Status};
+
+const LOOKUP_PATIENCE: Duration = Duration::from_secs(1);
+
+pub(crate) struct Doctor {
+    pub discovery: Discovery,
+    pub broker: Option<Broker>,
+    pub store: Option<Store>,
+}
+
+impl Doctor {
+    async fn listed_addresses(&self, node: NodeId) -> Result<Vec<String>, Status> {
+        let template = Template { id: Some(node.into()), ..Template::default() };
+        let query = Query { template, ..Query::default() };
+        for lookup in self.discovery.lookups().into_values() {
+            if let Ok(Ok(mut found)) = timeout(LOOKUP_PATIENCE, lookup.query(&query)).await
+                && let Some(item) = found.items.pop()
+                && service::ALL.iter().any(|role| item.offers(role))
+            {
+                return Ok(item.addresses);
+            }
+        }
+        Err(Status::not_found("no lookup that it reaches lists that node"))
+    }
+}
+
+#[tonic::async_trait]
+impl doctor_server::Doctor for Doctor {
+    async fn examine(&self, _: Request<ExamineRequest>) -> Result<Response<Examination>, Status> {
+        let store = self.store.clone();
+        let disk = spawn_blocking(|| store.map(|store| store.examine())).await.unwrap_or_default();
+        let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Ok(Response::new(Examination {
+            version: VERSION.into(),
+            unix_millis: since_1970.as_millis() as i64,
+            disk,
+            contacts: self.broker.iter().flat_map(Broker::contacts).collect(),
+        }))
+    }
+
+    async fn dial_back(
+        &self,
+        request: Request<DialBackRequest>,
+    ) -> Result<Response<DialBackReply>, Status> {
+        let (node, addresses) = match &request.get_ref().target {
+            Some(Target::Node(node)) => {
+                let node = NodeId::from_wire(node)?;
+                (node, self.listed_addresses(node).await?)
+            }
+            Some(Target::Port(port)) => {
+                let port =
+                    u16::try_from(*port).map_err(|_| Status::invalid_argument("bad port"))?;
+                let origin = Origin::of(&request).ok_or_else(|| {
+                    Status::invalid_argument("a call that was passed on has no address of its own")
+                })?;
+                (Peer::of(&request)?.node, vec![origin.with_port(port)])
+            }
+            None => return Err(Status::invalid_argument("name a node or a port")),
+        };
+        let dialled = self.discovery.dialer().dial_exactly(&addresses, Some(node)).await;
+        let fault = dialled.err().map(|cause| cause.to_string()).unwrap_or_default();
+        Ok(Response::new(DialBackReply { fault }))
+    }
+}

@@ -1,0 +1,99 @@
+//! Summonses: how a broker tells a host that it cannot reach to [call back](jinni_net::Caller).
+//!
+//! A broker lists one in the lookups for as long as it has such hosts, and each host watches for
+//! those that name it. So where every host can be reached, nothing is sent and nothing is dialled.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::StreamExt;
+use jinni_lookup::{CacheEvent, Discovery, Filter, Item, JoinManager, LookupCache, Template};
+use jinni_net::{Caller, Dialer};
+use jinni_proto::{NodeId, ServiceId, Value, limits::ATTRIBUTE_VALUE_BYTES};
+use tokio::{sync::watch, time::sleep};
+use tokio_util::task::AbortOnDropHandle;
+
+const TYPE: &str = "jinni.v1.Summons";
+const BROKER: &str = "broker";
+/// The short ids of the hosts. Those that do not fit are named as the others answer.
+const HOSTS: &str = "hosts";
+const MAX_NAMED: usize = ATTRIBUTE_VALUE_BYTES / 10;
+/// A summons that still stands after this is answered again.
+const FIRST_PAUSE: Duration = Duration::from_secs(2);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+
+/// A broker's side. `locate` says where it is.
+pub(crate) async fn issue(
+    discovery: Discovery,
+    mut unreached: watch::Receiver<BTreeSet<ServiceId>>,
+    locate: impl Fn() -> Vec<String>,
+) {
+    let broker = discovery.dialer().identity().peer().node;
+    let mut listed = None::<JoinManager>;
+    while unreached.changed().await.is_ok() {
+        let hosts: Vec<_> =
+            unreached.borrow_and_update().iter().take(MAX_NAMED).map(|id| id.short()).collect();
+        if hosts.is_empty() {
+            listed = None;
+            continue;
+        }
+        let describe = |item: &mut Item| {
+            item.addresses = locate();
+            item.attributes.insert(BROKER.into(), broker.to_string().into());
+            item.attributes.insert(HOSTS.into(), Value::List(hosts));
+        };
+        let issued = match &listed {
+            Some(manager) => manager.update(describe),
+            None => {
+                let mut item = Item::new(ServiceId::random(), vec![TYPE.into()]);
+                describe(&mut item);
+                JoinManager::start(&discovery, item).map(|manager| listed = Some(manager))
+            }
+        };
+        if let Err(error) = issued {
+            tracing::warn!("cannot ask hosts to dial out: {error}");
+        }
+    }
+}
+
+/// A host's side.
+pub(crate) async fn answer(discovery: Discovery, caller: Caller) {
+    let dialer = discovery.dialer();
+    let names_us = format!("'{}' in {HOSTS}", dialer.identity().peer().node.short());
+    let filter = Filter::parse(&names_us).expect("a short id is plain text");
+    let template = Template { filter, ..Template::of_type(TYPE) };
+    let mut changes = LookupCache::start(&discovery, template).events();
+    let mut calls = HashMap::new();
+    while let Some(change) = changes.next().await {
+        match change {
+            CacheEvent::Added(summons) | CacheEvent::Changed(summons) => {
+                let is_news = |(addresses, _): &(Vec<String>, _)| *addresses != summons.addresses;
+                if calls.get(&summons.id).is_none_or(is_news) {
+                    let calling = keep_calling(caller.clone(), dialer.clone(), summons.clone());
+                    let calling = AbortOnDropHandle::new(tokio::spawn(calling));
+                    calls.insert(summons.id, (summons.addresses.clone(), calling));
+                }
+            }
+            CacheEvent::Removed(id) => drop(calls.remove(&id)),
+        }
+    }
+}
+
+async fn keep_calling(caller: Caller, dialer: Dialer, summons: Arc<Item>) -> Option<()> {
+    let broker: NodeId = summons.attributes.get(BROKER)?.as_text()?.parse().ok()?;
+    let mut pause = FIRST_PAUSE;
+    loop {
+        match caller.call(&dialer, &summons.addresses, broker).await {
+            Ok(()) if pause == FIRST_PAUSE => {
+                tracing::info!("dialled out to broker {}, which cannot dial in", broker.short());
+            }
+            Ok(()) => {}
+            Err(cause) => tracing::debug!("cannot dial out to broker {}: {cause}", broker.short()),
+        }
+        sleep(pause).await;
+        pause = LONGEST_PAUSE.min(pause * 2);
+    }
+}
