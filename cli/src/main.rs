@@ -4,6 +4,7 @@ mod bench;
 mod cargo;
 mod deploy;
 mod disk;
+mod doctor;
 mod hosts;
 mod image;
 mod jobs;
@@ -79,6 +80,8 @@ enum Command {
     Join(membership::JoinArgs),
     /// Forget this machine's grid
     Leave,
+    /// Test this machine and its grid, and name the fix for each fault
+    Doctor(doctor::DoctorArgs),
     /// List the grid's hosts
     Hosts(hosts::HostsArgs),
     /// List the grid's services: its own nodes, and those that programs publish
@@ -149,6 +152,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Invite(args) => membership::invite(args),
         Command::Join(args) => membership::join(args),
         Command::Leave => membership::leave(),
+        Command::Doctor(args) => block_on(doctor::run(args)),
         Command::Hosts(args) => block_on(hosts::run(args)),
         Command::Services(args) => block_on(services::run(args)),
         Command::Jobs(args) => jobs::list(args),
