@@ -12,6 +12,7 @@ mod listing;
 mod membership;
 mod pi;
 mod resident;
+mod run;
 mod send;
 mod serve;
 mod service;
@@ -90,6 +91,8 @@ enum Command {
     Jobs(jobs::JobsArgs),
     /// Show, wait for or cancel a job
     Job(jobs::JobArgs),
+    /// Run a command on the grid for each argument, as GNU parallel does on one machine
+    Run(Box<run::RunArgs>),
     /// Compute pi on the grid
     Pi(pi::PiArgs),
     /// Put a file, or its blocks, in the hosts' caches, and report the time
@@ -118,13 +121,17 @@ fn main() -> ExitCode {
         (false, true) => LevelFilter::INFO,
         (false, false) => LevelFilter::OFF,
     });
-    match run(command) {
-        Ok(()) => ExitCode::SUCCESS,
+    let (ended, failure) = match command {
+        Command::Run(args) => (run::run(*args), run::OTHER_ERROR),
+        command => (run(command).map(|()| 0), 1),
+    };
+    match ended {
+        Ok(status) => status.into(),
         // Whoever reads the output has had enough.
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             let _ = writeln!(io::stderr(), "jinni: {error:#}");
-            ExitCode::FAILURE
+            failure.into()
         }
     }
 }
@@ -134,6 +141,11 @@ fn refuse(error: &clap::Error) -> ! {
     if error.to_string().contains(jinni_net::Token::PREFIX) {
         let advice = "a token goes to `jinni join TOKEN`; other commands then need none\n";
         clap::Error::raw(error.kind(), advice).exit();
+    }
+    // Lower statuses count failed commands.
+    if error.use_stderr() && std::env::args_os().nth(1).is_some_and(|word| word == "run") {
+        let _ = error.print();
+        std::process::exit(run::OTHER_ERROR.into());
     }
     error.exit()
 }
@@ -157,6 +169,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Services(args) => block_on(services::run(args)),
         Command::Jobs(args) => jobs::list(args),
         Command::Job(args) => jobs::manage(args),
+        Command::Run(_) => unreachable!("it has an exit status of its own"),
         Command::Pi(args) => pi::run(args),
         Command::Send(args) => send::run(args),
         Command::Train(args) => train::train(args),

@@ -37,13 +37,18 @@ pub struct Target {
 
 impl Target {
     pub fn connect(self) -> anyhow::Result<Grid> {
+        self.connect_with(GridOptions::default())
+    }
+
+    pub fn connect_with(self, mut options: GridOptions) -> anyhow::Result<Grid> {
         let Selection { filter, lookups } = self.selection;
         // A mistyped filter is reported at once, even with no grid in reach.
         jinni_lookup::Filter::parse(&filter)?;
-        let mut options = GridOptions::default();
         options.local = self.local;
         options.lookups = lookups;
-        options.preinstalled = preinstalled();
+        if !options.commands_only {
+            options.preinstalled = preinstalled();
+        }
         Ok(futures::executor::block_on(Grid::open(options))?.on(&filter)?)
     }
 }

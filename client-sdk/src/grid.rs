@@ -32,6 +32,9 @@ pub struct GridOptions {
     pub lookups: Vec<String>,
     /// What `jinni jobs` calls the job. The default is the program's name.
     pub name: Option<String>,
+    /// The job has only [commands](crate::Command), so the program is neither read nor offered to
+    /// hosts, and the job starts sooner.
+    pub commands_only: bool,
     /// Hosts that were started with this label have the program's tasks built in, and are sent no
     /// code. The `jinni` command uses it for its own workloads.
     #[doc(hidden)]
@@ -71,7 +74,7 @@ impl Grid {
     /// Starts a task now. Await the handle, or [`wait`](TaskHandle::wait), when you like.
     #[must_use = "a task's failure is seen only through its handle, or a listener"]
     pub fn submit<T: Submit>(&self, task: T) -> TaskHandle<T> {
-        TaskHandle::start(self.lane.clone(), self.observer.clone(), task)
+        TaskHandle::start(self.lane_for::<T>(), self.observer.clone(), task)
     }
 
     /// Starts a task whose events `listener` hears, its result among them.
@@ -126,6 +129,11 @@ impl Grid {
 
     pub(crate) fn new(client: &Arc<Client>, spec: Spec) -> Self {
         Self { lane: client.shared_lane(spec), observer: None }
+    }
+
+    /// The lane for single tasks of this type.
+    pub(crate) fn lane_for<T: Submit>(&self) -> Arc<Lane> {
+        if T::IS_COMMAND { self.for_commands().lane } else { self.lane.clone() }
     }
 
     pub(crate) fn spec(&self) -> &Spec {

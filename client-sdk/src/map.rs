@@ -73,7 +73,7 @@ impl Credit {
 impl<I: Iterator<Item: Submit>> Map<I> {
     pub(crate) fn start(grid: &Grid, tasks: I, order: Order) -> Self {
         let mut map = Self {
-            lane: grid.lane.sibling(),
+            lane: grid.lane_for::<I::Item>().sibling(),
             observer: grid.observer.clone(),
             tasks: Some(tasks),
             encoder: Encoder::default(),

@@ -58,7 +58,19 @@ impl Grid {
         self.with(|spec| spec.policy.cores = cores)
     }
 
-    /// Each task reserves this much of its host's memory. Nothing stops it from using more.
+    /// Each task takes all of its host's slots, however many those are.
+    pub fn whole_host(&self) -> Self {
+        self.with(|spec| spec.policy.whole_host = true)
+    }
+
+    /// No more than this many tasks of one map, or of those submitted singly, run at once on one
+    /// host. With 0, the limit is its slots.
+    pub fn per_host(&self, tasks: u32) -> Self {
+        self.with(|spec| spec.policy.per_host = tasks)
+    }
+
+    /// Each task reserves this much of its host's memory. Nothing stops it from using more. A
+    /// [command](crate::Command) also waits for a host that has this much free.
     pub fn memory_gib(&self, gib: f64) -> Self {
         self.resource(names::MEMORY, gib)
     }
@@ -88,6 +100,7 @@ impl Grid {
     }
 
     /// A task that returns an error, panics, crashes or times out is run up to this many more times.
+    /// So is a command that does not succeed.
     pub fn retries(&self, retries: u32) -> Self {
         self.with(|spec| spec.retries = retries)
     }
@@ -114,6 +127,18 @@ impl Grid {
     pub fn with_events(&self) -> (Self, Events) {
         let (observer, inbox) = Observer::for_stream(self.observer.clone());
         (self.observed(observer), Events(inbox))
+    }
+
+    pub(crate) fn for_commands(&self) -> Self {
+        // An embedded grid would fail the tasks at once, for want of another host.
+        let memory =
+            self.spec().policy.resources.get(names::MEMORY).filter(|_| !self.is_embedded());
+        self.with(|spec| {
+            if let Some(needed) = memory.map(|it| *it as f64 / amount(1.0) as f64) {
+                spec.filter = both(&spec.filter, &format!("free_memory_gib >= {needed:?}"));
+            }
+            spec.policy.command = true;
+        })
     }
 
     fn observed(&self, observer: Arc<Observer>) -> Self {

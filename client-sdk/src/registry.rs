@@ -52,6 +52,13 @@ impl Registration {
         }
     }
 
+    /// The entry for a task that hosts run themselves, and that no program has.
+    pub(crate) const fn built_in<T: 'static>(name: fn() -> &'static str) -> Self {
+        let run: Run =
+            |_, _, _| Box::pin(async { Err((Cause::UnknownTask, "it is built in".into())) });
+        Self { name, kind: OnceLock::new(), output_type: TypeId::of::<T>(), run }
+    }
+
     pub(crate) const fn named_after<T>(mut self) -> Self {
         self.name = type_name::<T>;
         self

@@ -22,7 +22,8 @@ pub trait Task: Serialize + DeserializeOwned + Registered + 'static {
     fn execute(self, cx: TaskContext) -> impl Future<Output = TaskResult<Self::Output>>;
 }
 
-/// What a [`Grid`](crate::Grid) accepts: any [`Task`], or an [`AnyTask`](crate::AnyTask).
+/// What a [`Grid`](crate::Grid) accepts: any [`Task`], an [`AnyTask`](crate::AnyTask), or a
+/// [`Command`](crate::Command).
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a task",
     note = "put `#[jinni::task]` on the function that you call here, or on an `impl Task`"
@@ -30,6 +31,10 @@ pub trait Task: Serialize + DeserializeOwned + Registered + 'static {
 pub trait Submit {
     /// What comes back.
     type Output;
+
+    /// Whether it needs a lane of commands.
+    #[doc(hidden)]
+    const IS_COMMAND: bool = false;
 
     /// Appends the body to `buffer`, and says what type it is.
     #[doc(hidden)]

@@ -1,37 +1,67 @@
 //! A runner and all that its tasks have started.
 //!
 //! A runner leads a session, which its descendants stay in even when they make process groups of
-//! their own or are orphaned. Only one that calls `setsid` leaves.
+//! their own or are orphaned. One that calls `setsid` is found through its parent, and a runner of
+//! commands becomes the parent of every orphan below it.
 
-use std::{collections::HashSet, fs};
+use std::{
+    collections::{HashMap, HashSet},
+    fs::{self, File},
+    io::Read,
+};
 
 use rustix::process::{Pid, Signal, kill_process};
 
 /// The leader's descendants.
 pub(crate) fn descendants(leader: Pid) -> impl Iterator<Item = Pid> {
+    let (mut family, mut children) = (vec![leader], HashMap::<_, Vec<_>>::new());
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries
-        .filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
-        .filter(move |pid| *pid != leader && is_in_session(*pid, leader))
+    let pids = entries.filter_map(|it| Pid::from_raw(it.file_name().to_str()?.parse().ok()?));
+    for pid in pids.filter(|pid| *pid != leader) {
+        match session_of(pid) {
+            session if session == leader.as_raw_pid() => family.push(pid),
+            // Kernel threads, and processes that have just gone.
+            ..=0 => {}
+            _ => children.entry(parent_of(pid)).or_default().push(pid),
+        }
+    }
+    let mut next = 0;
+    while let Some(&member) = family.get(next) {
+        family.extend(children.remove(&Some(member)).unwrap_or_default());
+        next += 1;
+    }
+    family.into_iter().skip(1)
 }
 
-fn is_in_session(pid: Pid, leader: Pid) -> bool {
+#[allow(unsafe_code)]
+fn session_of(pid: Pid) -> i32 {
     // rustix's `getsid` does not expect session 0, which kernel threads are in.
-    #[allow(unsafe_code)]
     // SAFETY: the call takes no pointer, and accepts any id.
-    let session = unsafe { libc::getsid(pid.as_raw_pid()) };
-    session == leader.as_raw_pid()
+    unsafe { libc::getsid(pid.as_raw_pid()) }
+}
+
+fn parent_of(pid: Pid) -> Option<Pid> {
+    let mut start = [0; 128];
+    let count = File::open(format!("/proc/{pid}/stat")).ok()?.read(&mut start).ok()?;
+    // It reads "PID (NAME) STATE PARENT", and the name may hold anything.
+    let rest = start[..count].rsplit(|byte| *byte == b')').next()?;
+    Pid::from_raw(str::from_utf8(rest).ok()?.split_whitespace().nth(1)?.parse().ok()?)
 }
 
 /// Kills the leader's descendants, and any that they start meanwhile.
 pub fn kill_descendants(leader: Pid) {
-    signal_descendants(leader, Signal::KILL);
+    // All are stopped first, since one that died would cut the way to its children.
+    for pid in signal_descendants(leader, Signal::STOP) {
+        let _ = kill_process(pid, Signal::KILL);
+    }
 }
 
 /// Sends a signal, once, to each of the leader's descendants, and any that they start meanwhile.
-pub fn signal_descendants(leader: Pid, signal: Signal) {
+/// Returns their ids.
+pub fn signal_descendants(leader: Pid, signal: Signal) -> HashSet<Pid> {
     let mut reached = HashSet::new();
     // An error means that the process is gone already.
     let mut send = |pid: &Pid| reached.insert(*pid) && kill_process(*pid, signal).is_ok();
     while descendants(leader).filter(&mut send).count() > 0 {}
+    reached
 }

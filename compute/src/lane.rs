@@ -50,6 +50,8 @@ pub(crate) struct Code {
     pub test_harness: bool,
     pub cores: usize,
     pub is_guest: bool,
+    /// A runner of commands ends every process below it after each, so it runs nothing else.
+    pub is_command: bool,
 }
 
 pub(crate) struct Lane {
@@ -114,6 +116,7 @@ impl Lane {
                 test_harness: program.test_harness,
                 cores: policy.width(options.slots as usize),
                 is_guest: admit.guest,
+                is_command: policy.command,
             },
             program: builds.into_iter().map(|blob| claim(user, blob)).collect(),
             data: FxHashMap::default(),

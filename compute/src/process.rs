@@ -21,7 +21,7 @@ use jinni_net::{Outgoing, Tunnel};
 use jinni_proto::v1::{FromRunner, ToRunner, from_runner};
 use rustix::{
     io::ioctl_fionread,
-    process::{Pid, getpriority_process, setpriority_process},
+    process::{Pid, Signal, getpriority_process, kill_process, setpriority_process},
 };
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, Interest},
@@ -93,9 +93,12 @@ struct Doomed {
 
 impl Doomed {
     fn kill(&mut self) {
-        // An error means that it is gone already.
-        let _ = self.child.start_kill();
+        // It goes last, since orphans are found through it. An error means that it is gone already.
+        if self.child.id().is_some() {
+            let _ = kill_process(self.id, Signal::STOP);
+        }
         family::kill_descendants(self.id);
+        let _ = self.child.start_kill();
     }
 }
 

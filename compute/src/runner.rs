@@ -112,6 +112,8 @@ impl Runner {
             blobs: path_to_wire(&store.folder(code.user)),
             results: path_to_wire(&results_folder),
             leftovers: path_to_wire(leftovers),
+            setups: path_to_wire(&options.setups(code.user)),
+            reserve_bytes: options.cache.reserve,
             host_id: dialer.identity().peer().node.to_wire(),
             lookups: (surroundings.lookups)(),
             addresses: (surroundings.addresses)(),

@@ -78,6 +78,10 @@ impl ComputeOptions {
     pub(crate) fn scratch(&self) -> PathBuf {
         self.folder.join("scratch")
     }
+
+    pub(crate) fn setups(&self, user: jinni_proto::UserId) -> PathBuf {
+        self.folder.join("setups-v1").join(user.to_string())
+    }
 }
 
 /// A running host. When the last clone is dropped it stops, and its runners are killed.

@@ -2,6 +2,7 @@
 
 mod attribute;
 mod batch;
+mod command;
 mod id;
 mod intern;
 pub mod limits;

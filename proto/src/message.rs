@@ -55,8 +55,11 @@ impl v1::Outcome {
     }
 
     /// What went wrong, if anything did, in a lane with this policy.
-    pub fn complaint(&self, _policy: &v1::Policy) -> Option<String> {
-        self.failure.as_ref().map(|failure| failure.message.clone())
+    pub fn complaint(&self, policy: &v1::Policy) -> Option<String> {
+        match &self.failure {
+            Some(failure) => Some(failure.message.clone()),
+            None => self.command_result(policy)?.complaint(),
+        }
     }
 
     /// Names the host in its failure, if it has one.

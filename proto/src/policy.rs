@@ -70,9 +70,9 @@ impl Policy {
         self.ancestors.iter().any(|ancestor| ancestor.resources.contains_key(resource))
     }
 
-    /// How long a task may run.
+    /// How long a host lets a task run. A command is timed by its runner, which keeps its output.
     pub fn timeout(&self) -> Option<Duration> {
-        (self.timeout_nanos > 0).then(|| Duration::from_nanos(self.timeout_nanos))
+        (self.timeout_nanos > 0 && !self.command).then(|| Duration::from_nanos(self.timeout_nanos))
     }
 
     /// Why a host with these slots and attributes could never run one of the tasks.

@@ -50,8 +50,8 @@ impl Content {
         }
     }
 
-    /// It may block.
-    pub(crate) fn read(&self, Range { start, end }: Range<u64>) -> io::Result<Bytes> {
+    /// Some of its bytes. It may block.
+    pub fn read(&self, Range { start, end }: Range<u64>) -> io::Result<Bytes> {
         match self {
             Self::Memory(bytes) => Ok(bytes.slice(start as usize..end as usize)),
             Self::Reader(_, read) => {

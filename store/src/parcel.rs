@@ -52,6 +52,16 @@ impl Original {
         Self { blob, content: Content::Memory(bytes), tree: None }
     }
 
+    /// The same, in a file.
+    pub(crate) fn spooled(blob: BlobId, file: std::fs::File) -> Self {
+        Self { blob, content: Content::stored(file, blob.size), tree: None }
+    }
+
+    /// Its bytes, unchecked.
+    pub fn content(&self) -> &Content {
+        &self.content
+    }
+
     /// Its name.
     pub fn blob(&self) -> BlobId {
         self.blob

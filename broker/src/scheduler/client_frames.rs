@@ -179,7 +179,7 @@ impl Scheduler {
         let tasks = tasks.into_iter().map(|task| {
             let failed_on = lane.failed_on.as_mut().and_then(|it| it.remove(&task.id));
             lane.has_data |= failed_on.is_some();
-            Queued { task, kills: 0, refusers: failed_on.into_iter().collect() }
+            Queued { task, kills: 0, has_printed: false, refusers: failed_on.into_iter().collect() }
         });
         if doubted {
             lane.doubts.marked.extend(tasks.map(|queued| (queued.task.id, queued)));

@@ -85,6 +85,10 @@ impl Holding {
         self.tasks.contains_key(&id)
     }
 
+    pub fn note_printed(&mut self, id: u64) {
+        self.tasks.entry(id).and_modify(|queued| queued.has_printed = true);
+    }
+
     pub fn insert(&mut self, queued: Queued) {
         self.tasks.insert(queued.task.id, queued);
     }

@@ -27,6 +27,8 @@ pub(super) struct Queued {
     pub task: Task,
     /// How often something outside has killed its runner.
     pub kills: u8,
+    /// Whether a client has passed on some of its output, which a rerun would repeat.
+    pub has_printed: bool,
     /// The hosts that could not start it, or on which it failed.
     pub refusers: Box<[ServiceId]>,
 }

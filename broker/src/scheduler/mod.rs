@@ -159,7 +159,12 @@ impl Scheduler {
     }
 
     /// Deals with tasks that a host may have started, and will not answer.
-    fn rerun(&mut self, key: LaneKey, tasks: Vec<Queued>, host: &str, reason: &str) {
+    fn rerun(&mut self, key: LaneKey, mut tasks: Vec<Queued>, host: &str, reason: &str) {
+        let printed: Vec<_> = tasks.extract_if(.., |queued| queued.has_printed).collect();
+        if !printed.is_empty() {
+            let reason = format!("{reason}, and some of its output has been printed");
+            self.fail(key, printed, Cause::OutcomeUnknown, host, &reason);
+        }
         let Some(lane) = self.lanes.get_mut(&key) else { return };
         if lane.policy.at_most_once {
             return self.fail(key, tasks, Cause::OutcomeUnknown, host, reason);

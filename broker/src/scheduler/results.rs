@@ -78,8 +78,11 @@ impl Scheduler {
 
     pub(super) fn on_output(&mut self, id: ServiceId, output: Output) {
         let key = LaneKey(output.lane);
-        let is_wanted = self.change(id, key, |holding, _| {
+        let is_wanted = self.change(id, key, |holding, lane| {
             holding.heard = output.serial;
+            if lane.policy.live && output.kind() == Kind::Stdout {
+                holding.note_printed(output.task);
+            }
             holding.contains(output.task)
         });
         if is_wanted != Some(true) {
@@ -117,6 +120,9 @@ impl Scheduler {
         let (name, history) = (&self.hosts[&id].name, &mut account.history);
         let (mut failed, mut streak) = (0, 0);
         for outcome in &results.outcomes {
+            if let Some(result) = outcome.command_result(&lane.policy) {
+                result.printed().for_each(|data| history.note_output(data));
+            }
             let Some(complaint) = outcome.complaint(&lane.policy) else {
                 streak = 0;
                 continue;

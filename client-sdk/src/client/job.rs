@@ -276,7 +276,13 @@ impl Job {
             flow.started(outcome.id, &name);
             if outcome.has_blobs() {
                 let (host, engine) = (*host.clone(), engine.clone());
-                self.transfers.collect((lane, &flow.closed), host, outcome, engine);
+                self.transfers.collect(
+                    (lane, &flow.closed),
+                    host,
+                    outcome,
+                    engine,
+                    flow.spec.policy.command,
+                );
             } else {
                 flow.answer(outcome);
             }
@@ -287,6 +293,9 @@ impl Job {
         let Output { lane, serial, .. } = output;
         let (Some(host), Some(flow)) = (output.host.take(), self.touch(lane)) else { return };
         flow.output(&output, &host);
+        if flow.spec.policy.live {
+            return flow.overhear(&output, *host);
+        }
         let printed = if flow.spec.is_quiet { Ok(()) } else { self.printer.print(output).await };
         match printed {
             Ok(()) => session.send(Frame::Receipt(Receipt {

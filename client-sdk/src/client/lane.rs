@@ -12,13 +12,16 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{Answer, Client, Command, Desk, Spec, Submission, observer::Herald};
-use crate::{Error, EventKind, TaskId};
+use crate::{Bytes, Error, EventKind, TaskId, command::Stream};
 
 /// With this many tasks out, results will soon wake the engine's thread, which then empties the
 /// mailbox. So new tasks may gather there, up to the same number, without waking it.
 const PLENTY: usize = 1024;
 /// With this much unread in a mailbox, hosts get no more credit for the lane.
 const UNREAD_BYTES: usize = 32 << 20;
+
+/// A task's id, and some of its output.
+type Overheard = (u64, Stream, Bytes);
 
 pub(crate) struct Lane {
     client: Arc<Client>,
@@ -37,6 +40,8 @@ struct Mail {
     tasks: Vec<Submission>,
     cancelled: Vec<u64>,
     answers: Vec<Answer>,
+    /// What the tasks of a live lane have written. It counts in `answer_bytes`.
+    overheard: Vec<Overheard>,
     answer_bytes: usize,
     reader: Option<Waker>,
     /// Whether a `Collect` is on its way.
@@ -73,6 +78,11 @@ impl Lane {
     /// A new lane whose tasks are run the same way.
     pub fn sibling(&self) -> Arc<Self> {
         Self::new(self.client.clone(), self.spec.clone())
+    }
+
+    /// A new lane of the same job.
+    pub fn cousin(&self, spec: Spec) -> Arc<Self> {
+        Self::new(self.client.clone(), spec.into())
     }
 
     pub fn client(&self) -> &Arc<Client> {
@@ -155,6 +165,10 @@ impl Lane {
         }
     }
 
+    pub fn overheard(&self) -> Vec<Overheard> {
+        std::mem::take(&mut self.mailbox.0.lock().overheard)
+    }
+
     pub fn cancel(&self, index: u64) {
         self.spec.nest.inspect(|nest| nest.cancel(self.number, Some(index)));
         let mut mail = self.mailbox.0.lock();
@@ -224,6 +238,14 @@ impl Mailbox {
             self.wake();
         }
         visit
+    }
+
+    pub fn overhear(&self, output: Overheard) {
+        let mut mail = self.0.lock();
+        mail.answer_bytes += output.2.len() + size_of::<Overheard>();
+        mail.overheard.push(output);
+        drop(mail);
+        self.wake();
     }
 
     pub fn expected(&self) -> u64 {

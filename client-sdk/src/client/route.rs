@@ -50,6 +50,7 @@ pub(crate) struct Route {
     preinstalled: String,
     /// In a runner, the files of its program's builds.
     stored_builds: Vec<PathBuf>,
+    commands_only: bool,
     code: OnceCell<Code>,
     _node: Option<Node>,
 }
@@ -82,6 +83,7 @@ impl Route {
         let discovery = Discovery::for_client(token, home, locators).map_err(Error::setup)?;
         let mut route = Self::new(discovery, options.preinstalled, None);
         (route.start.name, route.start.origin) = (options.name.unwrap_or_else(own_name), origin());
+        route.commands_only = options.commands_only;
         route.settle(&route.brokers).await?;
         Ok((route, None))
     }
@@ -136,6 +138,7 @@ impl Route {
             discovery,
             preinstalled,
             stored_builds: Vec::new(),
+            commands_only: false,
             code: OnceCell::new(),
             _node: node,
         }
@@ -159,7 +162,7 @@ impl Route {
         let read = || async {
             let stored = self.stored_builds.clone();
             let read = move || program::executables(&stored);
-            let executables = match self.is_embedded {
+            let executables = match self.is_embedded || self.commands_only {
                 true => Vec::new(),
                 false => spawn_blocking(read).await.map_err(Error::setup)??,
             };

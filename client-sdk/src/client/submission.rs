@@ -68,6 +68,7 @@ impl Encoder {
             observer,
             reply,
             has_started,
+            has_printed: false,
             retries,
             losses,
         }
@@ -88,6 +89,8 @@ pub(crate) struct Submission {
     reply: Option<oneshot::Sender<Answer>>,
     /// Whether the current attempt is known to have started.
     pub(super) has_started: bool,
+    /// Whether some of its standard output has been passed on, in a live lane.
+    pub(super) has_printed: bool,
     /// How often it has failed and been run again.
     pub(super) retries: u32,
     /// How often its result has been lost on the way here.

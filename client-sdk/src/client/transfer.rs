@@ -14,6 +14,9 @@ use tokio_util::sync::CancellationToken;
 use super::Engine;
 use crate::{Blob, blob::Packed};
 
+/// From this size, a command's output waits in a temporary file and not in memory.
+const SPOOL_BYTES: u64 = 4 << 20;
+
 /// How a transfer for one lane, to or from one host, has ended.
 pub(super) struct Transferred {
     pub lane: u64,
@@ -70,6 +73,7 @@ impl Transfers {
         host: HostRef,
         outcome: Outcome,
         engine: Weak<Engine>,
+        may_spool: bool,
     ) {
         let courier = self.courier.clone();
         let Outcome { id, value, large_value, handles, .. } = outcome;
@@ -78,7 +82,7 @@ impl Transfers {
                 let large = large_value.map(|it| BlobId::from_wire(Some(&it))).transpose()?;
                 let fetched = OptionFuture::from(large.map(|it| courier.fetch(&host, it))).await;
                 let bytes = fetched.transpose()?.unwrap_or(value);
-                let keep = |handle| keep(&courier, &host, handle, &engine);
+                let keep = |handle| keep(&courier, &host, handle, &engine, may_spool);
                 let blobs = try_join_all(handles.unwrap_or_default().handles.into_iter().map(keep));
                 Ok(Packed { bytes, handles: blobs.await?.into() })
             };
@@ -92,8 +96,13 @@ async fn keep(
     host: &HostRef,
     Handle { blob, holder }: Handle,
     engine: &Weak<Engine>,
+    may_spool: bool,
 ) -> Result<Blob, Error> {
     let blob = Blob::named(BlobId::from_wire(blob.as_ref())?);
+    if blob.id().is_transient && may_spool && blob.len() >= SPOOL_BYTES {
+        blob.parcel().fill(courier.spool(host, blob.id()).await?);
+        return Ok(blob);
+    }
     if blob.id().is_transient {
         let bytes = courier.fetch(host, blob.id()).await?;
         blob.parcel().fill(Original::named(blob.id(), bytes));

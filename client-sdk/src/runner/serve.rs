@@ -40,9 +40,10 @@ use super::{
     reporter::Reporter,
 };
 use crate::{
-    TaskContext,
+    Blob, TaskContext,
     blob::{Handles, Packed},
     client::Encoder,
+    command::Executor,
     group,
     registry::{Registration, TASKS},
 };
@@ -76,16 +77,19 @@ pub(super) fn serve() -> io::Result<Infallible> {
     let bell = Bell::new(station, None);
     let waker = bell.clone().into();
 
-    let (mut tickets, mut is_fenced) = (0.., false);
+    let mut tickets = 0..;
     loop {
         let batch = match inbox.next()? {
             Some(Frame::Tasks(batch)) => batch,
             Some(Frame::Lane(lane)) => {
                 worker.is_listened = lane.policy.as_ref().is_some_and(|policy| policy.listened);
                 worker.is_member = lane.policy.as_ref().is_some_and(|it| !it.context.is_empty());
-                let has_commands = lane.policy.as_ref().is_some_and(|policy| policy.command);
-                if has_commands && !std::mem::replace(&mut is_fenced, true) {
-                    fence::watch(&station.turnstile)?;
+                if let Some(policy) = lane.policy.as_deref().filter(|policy| policy.command) {
+                    if worker.commands.is_none() {
+                        fence::watch(&station.turnstile)?;
+                        worker.commands = Some(Executor::new(station)?);
+                    }
+                    worker.commands.iter_mut().for_each(|it| it.begin_lane(policy.clone()));
                 }
                 *station.lane.lock() = lane;
                 continue;
@@ -161,6 +165,8 @@ struct Worker {
     is_member: bool,
     encoder: Encoder,
     luggage: Luggage,
+    /// Present in a runner of commands.
+    commands: Option<Executor>,
 }
 
 impl Worker {
@@ -181,11 +187,17 @@ impl Worker {
             is_member: false,
             encoder: Encoder::default(),
             luggage: Luggage::new(&station.setup),
+            commands: None,
         }
     }
 
     async fn execute(&mut self, task: Task) -> Outcome {
         let id = task.id;
+        if let Some(commands) = &mut self.commands {
+            self.is_listened.then(|| self.station.reporter.announce(id));
+            let outcome = run_command(commands, &mut self.luggage, &mut self.encoder, task);
+            return outcome.unwrap_or_else(|(cause, message)| Outcome::failed(id, cause, message));
+        }
         self.station.begin(&task);
         let outcome = match self.is_member {
             true => Box::pin(group::attend(self.station, self.run(task))).await,
@@ -222,6 +234,21 @@ impl Worker {
             None => Err("the program there has no such task; run the same build on every machine"),
         }
     }
+}
+
+fn run_command(
+    commands: &mut Executor,
+    luggage: &mut Luggage,
+    encoder: &mut Encoder,
+    task: Task,
+) -> Result<Outcome, (Cause, String)> {
+    let (id, failed) = (task.id, |cause: io::Error| (Cause::Encoding, cause.to_string()));
+    let body = luggage.unpack(Task { handles: None, ..task }).map_err(failed)?.bytes;
+    let left = commands.execute(id, body, encoder.buffer())?;
+    let handles = Handles::from(left.into_iter().map(Blob::named).collect::<Vec<_>>());
+    luggage
+        .pack(id, Packed { bytes: encoder.take(), handles: handles.clone() }, &handles)
+        .map_err(failed)
 }
 
 /// Runs a task, and appends its output to `buffer`.

@@ -1,6 +1,7 @@
 //! The SDK on the embedded grid, with real runner processes.
 
 mod blobs;
+mod commands;
 mod events;
 mod failures;
 mod functions;

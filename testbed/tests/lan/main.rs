@@ -4,6 +4,7 @@ mod bad_input;
 mod blobs;
 mod cluster;
 mod code;
+mod commands;
 mod deploy;
 mod discovery;
 mod doctor;

@@ -55,6 +55,8 @@ pub(super) struct Flow {
     doubted: FxHashSet<u64>,
     pace: Pace,
     concluded: u64,
+    /// Tasks that the broker is about to run again, and must not.
+    forsaken: Vec<u64>,
 }
 
 /// What a lane needs to know of its broker.
@@ -93,6 +95,7 @@ impl Flow {
             doubted: FxHashSet::default(),
             pace: Pace::default(),
             concluded: 0,
+            forsaken: Vec::new(),
         }
     }
 
@@ -153,7 +156,7 @@ impl Flow {
     /// Hands over answers and events, and takes new tasks and cancellations. Returns whether the
     /// program has room for more, and the cancelled tasks that the broker holds.
     pub fn visit_mailbox(&mut self) -> (bool, Vec<u64>) {
-        let mut at_broker = Vec::new();
+        let mut at_broker = std::mem::take(&mut self.forsaken);
         loop {
             self.herald.flush();
             let known = self.waiting.len();

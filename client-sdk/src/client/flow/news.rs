@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use jinni_proto::v1::{
-    Failure, HostRef, Outcome, Output, Receipt, Results, failure::Cause, output::Kind,
+    CommandResult, Failure, HostRef, Outcome, Output, Receipt, Results, failure::Cause,
+    output::Kind,
 };
+use prost::Message;
 
 use super::{Flow, Submission};
-use crate::{Emitted, Error, EventKind, TaskFailure, blob::Packed, error::inert};
+use crate::{Emitted, Error, EventKind, TaskFailure, blob::Packed, command::Stream, error::inert};
 
 /// How often a task's result may be lost on its way here.
 const MAX_LOSSES: u8 = 3;
@@ -64,32 +66,73 @@ impl Flow {
         self.herald.tell(task, || kind);
     }
 
+    /// Hands output of a live lane to the program. Its receipt waits until that has room for more.
+    pub fn overhear(&mut self, output: &Output, host: HostRef) {
+        let (lane, serial) = (self.lane, output.serial);
+        self.receipts.push(Receipt { lane, host: host.id, serial, fetched: Vec::new() });
+        let stream = match output.kind() {
+            Kind::Stdout => Stream::Stdout,
+            Kind::Stderr => Stream::Stderr,
+            _ => return,
+        };
+        if let Some(task) = self.sent.get_mut(&output.task) {
+            task.has_printed |= stream == Stream::Stdout;
+            self.mailbox.overhear((task.id, stream, crate::Bytes::copy_from_slice(&output.data)));
+        }
+    }
+
     /// The broker will start the task again.
     pub fn requeued(&mut self, id: u64, reason: &str) {
         self.followed.remove(&id);
-        if let Some(task) = self.sent.get_mut(&id) {
-            task.note_rerun(reason, &mut self.herald);
+        match self.sent.get_mut(&id) {
+            // The broker that saw it print has been lost.
+            Some(task) if task.has_printed => {
+                self.forsaken.push(id);
+                self.take_back(id)
+                    .into_iter()
+                    .for_each(|task| self.rerun(task, "a lost host", reason));
+            }
+            Some(task) => task.note_rerun(reason, &mut self.herald),
+            None => {}
         }
     }
 
     /// The first outcome of a task is its only one, unless it is a failure that may be retried.
     pub fn answer(&mut self, outcome: Outcome) {
-        let Some(mut task) = self.take_back(outcome.id) else { return };
+        let Some(task) = self.take_back(outcome.id) else { return };
         let Some(failure) = outcome.failure else {
-            return self.conclude(task, Ok(outcome.value.into()));
+            return self.accept(task, outcome.value.into());
         };
         if failure.cause() == Cause::BlobLost {
             return self.conclude(task, Err(Error::Blob(inert(&failure.message)).into()));
         }
         let is_lasting = matches!(failure.cause(), Cause::UnknownTask | Cause::Encoding);
         let failure = TaskFailure::new(task.registration.name(), *failure);
-        if task.retries < self.spec.retries && !is_lasting && !self.spec.policy.at_most_once {
-            task.retries += 1;
-            task.note_rerun(&failure.to_string(), &mut self.herald);
-            self.waiting.push_front(task);
+        if self.may_retry(&task) && !is_lasting {
+            self.retry(task, &failure.to_string());
         } else {
             self.conclude(task, Err(Box::new(failure.into())));
         }
+    }
+
+    /// A command that fails has a result all the same, which is its answer only on its last attempt.
+    fn accept(&mut self, task: Submission, value: Packed) {
+        let is_open = self.spec.policy.command && self.may_retry(&task);
+        let result = is_open.then(|| CommandResult::decode(value.bytes.clone()).ok()).flatten();
+        match result.and_then(|result| result.complaint()) {
+            Some(complaint) => self.retry(task, &inert(&complaint)),
+            None => self.conclude(task, Ok(value)),
+        }
+    }
+
+    fn may_retry(&self, task: &Submission) -> bool {
+        task.retries < self.spec.retries && !self.spec.policy.at_most_once && !task.has_printed
+    }
+
+    fn retry(&mut self, mut task: Submission, reason: &str) {
+        task.retries += 1;
+        task.note_rerun(reason, &mut self.herald);
+        self.waiting.push_front(task);
     }
 
     /// Answers a task with its large result, or runs it again if that was lost.
@@ -99,15 +142,16 @@ impl Flow {
         task.losses += 1;
         match value.map_err(|cause| format!("its output cannot be fetched: {}", inert(&cause))) {
             Err(reason) if task.losses < MAX_LOSSES => self.rerun(task, host, &reason),
-            value => {
-                let value = value.map_err(|reason| task.registration.encoding_error(reason).into());
-                self.conclude(task, value);
+            Err(reason) => {
+                let error = task.registration.encoding_error(reason);
+                self.conclude(task, Err(error.into()));
             }
+            Ok(value) => self.accept(task, value),
         }
     }
 
     fn rerun(&mut self, mut task: Submission, host: &str, reason: &str) {
-        if self.spec.policy.at_most_once {
+        if self.spec.policy.at_most_once || task.has_printed {
             let cause = Cause::OutcomeUnknown.into();
             let failure = Failure { cause, message: reason.into(), host: host.into() };
             let failure = TaskFailure::new(task.registration.name(), failure);

@@ -1,0 +1,43 @@
+//! No process outlives its command.
+
+use crate::Desk;
+
+/// `tree` starts a child, an orphan, and an orphan in a session of its own, which ignore SIGTERM.
+const TREE: &str = r#"
+    echo 'trap "" TERM; sleep 300 & echo $! >> ~/pids; (sleep 300 & echo $! >> ~/pids)
+        setsid -f sh -c "echo \$\$ >> ~/pids; exec sleep 300" > /dev/null 2>&1
+        until [ $(wc -l < ~/pids) = 3 ]; do sleep 0.02; done
+        printf half; touch ~/grown; [ $1 = leave ] || wait' > tree
+    is_gone() { ! grep -qs '^State:.[^Z]' $(sed 's|.*|/proc/&/status|' pids); }
+"#;
+
+#[test]
+fn a_command_that_ends_takes_its_tree_with_it() {
+    let script = "run sh ~/tree ::: leave; is_gone";
+    Desk::new().prints(&format!("{TREE}{script}"), "half");
+}
+
+#[test]
+fn a_time_out_ends_the_tree_and_keeps_the_output() {
+    let script = "run --timeout 3 sh ~/tree ::: stay; s=$?; is_gone && exit $s";
+    assert_eq!(Desk::new().fails(&format!("{TREE}{script}"), 1, &["timed out after 3s"]), "half");
+}
+
+#[test]
+fn the_tree_ends_when_the_client_is_interrupted_or_killed() {
+    for (signal, status) in [("INT", 130), ("KILL", 137)] {
+        let script = format!(
+            r#"{TREE}"$JINNI" run --local sh ~/tree ::: stay & until_ test -e grown
+            is_gone && exit 1; kill -{signal} $!; until_ is_gone; wait $!"#
+        );
+        Desk::new().fails(&script, status, &[]);
+    }
+}
+
+#[test]
+fn a_command_starts_as_a_shell_would_start_it_and_cannot_hit_its_runner() {
+    let desk = Desk::new();
+    desk.prints("run --shell 'yes | head -n {}; cat' ::: 1", "y\n");
+    desk.prints("run --shell 'trap \"\" TERM; kill 0; echo {}' ::: alive", "alive\n");
+    desk.prints("run bash -c 'echo $0 > >(sleep 0.05; cat)' ::: late", "late\n");
+}

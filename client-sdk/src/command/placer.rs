@@ -1,0 +1,208 @@
+//! Puts returned files where they were asked for: whole, and over nothing that anyone would miss.
+
+use std::{
+    fs::{self, Metadata, Permissions},
+    io,
+    os::unix::fs::{MetadataExt, PermissionsExt},
+    path::{Component, Path, PathBuf},
+};
+
+use jinni_proto::v1::{FileStamp, Return};
+use rustc_hash::FxHashSet;
+use tempfile::TempPath;
+
+use super::{
+    Command, CommandOutput, Contents,
+    paths::{as_path, shown, to_wire},
+};
+
+/// Why a command's files are not in place.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum PlaceError {
+    /// The host sent a path that was not asked for, or that leads through a link.
+    #[error("{} is not among the files that it may return", name(.0))]
+    Unasked(PathBuf),
+    /// This placer has already put another command's file there.
+    #[error("another task has returned {} too", name(.0))]
+    Clash(PathBuf),
+    /// The file here is not as it was when the command was made.
+    #[error("{} has changed here since the task was submitted, and is left as it is", name(.0))]
+    Changed(PathBuf),
+    /// The file system refused.
+    #[error("cannot write {}: {}", name(.0), .1)]
+    Io(PathBuf, io::Error),
+}
+
+fn name(path: &Path) -> String {
+    shown(&to_wire(path))
+}
+
+/// Places the files of one job's commands.
+#[derive(Debug, Default)]
+pub struct Placer {
+    /// Device and inode of each file so far, since one file may have many paths.
+    placed: FxHashSet<(u64, u64)>,
+}
+
+/// A file that is written, and has only to take its name.
+struct Staged<'a> {
+    file: TempPath,
+    identity: (u64, u64),
+    target: PathBuf,
+    asked: &'a Return,
+}
+
+impl Placer {
+    /// Puts each file that `command` [returns](Command::returns) in its place. If any of them is
+    /// refused, none is placed.
+    pub fn place(&mut self, command: &Command, output: &CommandOutput) -> Result<(), PlaceError> {
+        let entries = output.entries().map(|(path, contents, is_executable)| {
+            Ok((destination(&command.message.returns, path)?, contents, is_executable))
+        });
+        let (mut staged, mut folders) = (Vec::new(), Vec::new());
+        for ((target, asked), contents, is_executable) in entries.collect::<Result<Vec<_>, _>>()? {
+            match contents.map(|contents| stage(&target, contents, is_executable)) {
+                Some(Ok((file, identity))) => staged.push(Staged { file, identity, target, asked }),
+                Some(Err(cause)) => return Err(PlaceError::Io(target, cause)),
+                None => folders.push(target),
+            }
+        }
+        // Only now, since writing may have taken long.
+        let replaces = staged.iter().map(|it| self.check(it)).collect::<Result<Vec<_>, _>>()?;
+        for folder in folders {
+            fs::create_dir_all(&folder).map_err(|cause| PlaceError::Io(folder, cause))?;
+        }
+        for (Staged { file, identity, target, .. }, replaces) in staged.into_iter().zip(replaces) {
+            let renamed =
+                if replaces { file.persist(&target) } else { file.persist_noclobber(&target) };
+            renamed.map_err(|failure| PlaceError::Io(target, failure.error))?;
+            self.placed.insert(identity);
+        }
+        Ok(())
+    }
+
+    /// Whether there is a file to replace. The new one gets its permissions.
+    fn check(&self, Staged { file, target, asked, .. }: &Staged<'_>) -> Result<bool, PlaceError> {
+        let Ok(old) = target.symlink_metadata() else { return Ok(false) };
+        let is_unchanged = match target == as_path(&asked.destination) {
+            true => stamp(&old) == asked.replaces,
+            // What a returned folder would hold was not known.
+            false => nanos(old.ctime(), old.ctime_nsec()) < asked.asked,
+        };
+        if old.is_dir() {
+            Err(PlaceError::Io(target.clone(), io::ErrorKind::IsADirectory.into()))
+        } else if !old.is_file() && !old.is_symlink() {
+            Err(PlaceError::Io(target.clone(), io::Error::other("it is not a regular file")))
+        } else if self.placed.contains(&(old.dev(), old.ino())) {
+            Err(PlaceError::Clash(target.clone()))
+        } else if is_unchanged {
+            // A private file stays private. Some file systems have no permissions to set.
+            if let (true, Ok(new)) = (old.is_file(), file.metadata()) {
+                let run_bits = new.mode() & (old.mode() >> 2) & 0o111;
+                let _ = fs::set_permissions(
+                    file,
+                    Permissions::from_mode(old.mode() & 0o777 | run_bits),
+                );
+            }
+            Ok(true)
+        } else {
+            Err(PlaceError::Changed(target.clone()))
+        }
+    }
+}
+
+/// Where the file that a host calls `path` belongs.
+fn destination<'a>(
+    returns: &'a [Return],
+    path: &Path,
+) -> Result<(PathBuf, &'a Return), PlaceError> {
+    let below = |asked: &'a Return| Some((path.strip_prefix(as_path(&asked.path)).ok()?, asked));
+    let nearest = returns.iter().filter_map(below).min_by_key(|(rest, _)| rest.as_os_str().len());
+    let unasked = || PlaceError::Unasked(path.into());
+    let (rest, asked) = nearest.ok_or_else(unasked)?;
+    let mut target = as_path(&asked.destination).to_owned();
+    for (depth, part) in rest.components().enumerate() {
+        // The user's own path may be a link, but none below it is followed.
+        if !matches!(part, Component::Normal(_)) || (depth > 0 && target.is_symlink()) {
+            return Err(unasked());
+        }
+        target.push(part);
+    }
+    Ok((target, asked))
+}
+
+fn stage(
+    target: &Path,
+    contents: &Contents,
+    is_executable: bool,
+) -> io::Result<(TempPath, (u64, u64))> {
+    let folder = target.parent().ok_or(io::ErrorKind::IsADirectory)?;
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(".jinni-").permissions(Permissions::from_mode(match is_executable {
+        true => 0o777,
+        false => 0o666,
+    }));
+    let mut file = match builder.tempfile_in(folder) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
+            fs::create_dir_all(folder).and_then(|()| builder.tempfile_in(folder))?
+        }
+        file => file?,
+    };
+    contents.copy_to(file.as_file_mut())?;
+    let metadata = file.as_file().metadata()?;
+    Ok((file.into_temp_path(), (metadata.dev(), metadata.ino())))
+}
+
+/// `None` for a folder.
+pub(super) fn stamp(file: &Metadata) -> Option<FileStamp> {
+    let modified = nanos(file.mtime(), file.mtime_nsec());
+    (!file.is_dir()).then_some(FileStamp { size: file.len(), modified })
+}
+
+fn nanos(seconds: i64, nanos: i64) -> i64 {
+    seconds.saturating_mul(1_000_000_000).saturating_add(nanos)
+}
+
+#[cfg(test)]
+mod tests {
+    use jinni_proto::v1::{CommandResult, PackedFile};
+
+    use super::*;
+
+    fn returning(paths: &[&str]) -> CommandOutput {
+        let content = Some(bytes::Bytes::from("new").into());
+        let file =
+            |path| PackedFile { path: to_wire(path), content: content.clone(), executable: false };
+        let result = CommandResult { files: paths.iter().map(file).collect(), ..<_>::default() };
+        CommandOutput::assemble(result, |_| None).unwrap()
+    }
+
+    #[test]
+    fn nothing_is_written_outside_what_was_asked_for() {
+        let folder = tempfile::tempdir().unwrap();
+        let [out, elsewhere] = ["out", "elsewhere"].map(|name| folder.path().join(name));
+        [&out, &elsewhere].into_iter().try_for_each(fs::create_dir).unwrap();
+        std::os::unix::fs::symlink(&elsewhere, out.join("link")).unwrap();
+        let command = Command::new("make").returns_to("out", &out);
+        let absolute = elsewhere.join("a");
+        for path in ["a", "outer", "out/../elsewhere/a", "out/link/a", absolute.to_str().unwrap()] {
+            let placed = Placer::default().place(&command, &returning(&["out/fine", path]));
+            assert!(matches!(placed, Err(PlaceError::Unasked(_))), "{path}: {placed:?}");
+        }
+        let count = |folder: &Path| fs::read_dir(folder).unwrap().count();
+        assert_eq!([folder.path(), &out, &elsewhere].map(count), [2, 1, 0]);
+    }
+
+    #[test]
+    fn one_refused_file_keeps_back_the_rest_and_leaves_no_litter() {
+        let folder = tempfile::tempdir().unwrap();
+        let [a, b] = ["a", "b"].map(|name| folder.path().join(name));
+        let command = Command::new("make").returns_to("a", &a).returns_to("b", &b);
+        fs::write(&b, "mine").unwrap();
+        let placed = Placer::default().place(&command, &returning(&["a", "b"]));
+        assert!(matches!(placed, Err(PlaceError::Changed(path)) if path == b));
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+        assert_eq!(fs::read(&b).unwrap(), b"mine");
+    }
+}
