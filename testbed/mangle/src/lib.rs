@@ -12,7 +12,7 @@ use fastrand::Rng;
 
 /// Multiplies every test's rounds, for a longer search.
 const EFFORT_VARIABLE: &str = "JINNI_MANGLE";
-/// The most that any decoder reserves on the word of a length.
+/// The most that any of our decoders reserves on the word of a length.
 const MOST_BYTES: usize = 64 << 20;
 
 /// Extremes, as fixed-width numbers, as variable-length ones and as text.
@@ -33,14 +33,24 @@ const EXTREMES: [&[u8]; 12] = [
 
 /// Calls `decode` on each of `samples`, and on `rounds` inputs made from them. It says whether it
 /// accepts the input, as it must each sample, and must not do with all the rest.
-pub fn bytes(samples: &[impl AsRef<[u8]>], rounds: u32, mut decode: impl FnMut(&[u8]) -> bool) {
+pub fn bytes(samples: &[impl AsRef<[u8]>], rounds: u32, decode: impl FnMut(&[u8]) -> bool) {
+    bytes_within(MOST_BYTES, samples, rounds, decode);
+}
+
+/// Like [`bytes`], for a library that may ask for as many as `most` bytes at once.
+pub fn bytes_within(
+    most: usize,
+    samples: &[impl AsRef<[u8]>],
+    rounds: u32,
+    mut decode: impl FnMut(&[u8]) -> bool,
+) {
     let samples: Vec<_> = samples.iter().map(AsRef::as_ref).collect();
     for sample in &samples {
-        assert!(attempt(sample, &mut decode), "refused the sample {}", show(sample));
+        assert!(attempt(sample, most, &mut decode), "refused the sample {}", show(sample));
     }
     let (mut random, mut refusals) = (Rng::with_seed(4160), 0);
     for _ in 0..scaled(rounds) {
-        refusals += u32::from(!attempt(&damage(&samples, &mut random), &mut decode));
+        refusals += u32::from(!attempt(&damage(&samples, &mut random), most, &mut decode));
     }
     assert!(refusals > 0, "no damage was noticed");
 }
@@ -55,9 +65,9 @@ pub fn scaled(rounds: u32) -> u32 {
     env::var(EFFORT_VARIABLE).map_or(rounds, |it| rounds * it.parse::<u32>().expect("a number"))
 }
 
-fn attempt(input: &[u8], decode: &mut impl FnMut(&[u8]) -> bool) -> bool {
+fn attempt(input: &[u8], most: usize, decode: &mut impl FnMut(&[u8]) -> bool) -> bool {
     let (outcome, largest) = meter::largest(|| catch_unwind(AssertUnwindSafe(|| decode(input))));
-    assert!(largest <= MOST_BYTES, "asked for {largest} bytes on {}", show(input));
+    assert!(largest <= most, "asked for {largest} bytes on {}", show(input));
     outcome.unwrap_or_else(|_| panic!("panicked on {}", show(input)))
 }
 

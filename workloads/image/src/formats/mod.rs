@@ -262,3 +262,42 @@ impl Sink {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn a_mangled_file_is_decoded_or_refused() {
+        let scratch = tempfile::tempdir().unwrap();
+        let (folder, path) = (scratch.path(), scratch.path().join("image"));
+        let encode = |format: Format| {
+            let shape =
+                Shape { width: 9, height: 5, channels: Channels::Rgb, depth: Depth::Sixteen };
+            let encoding = Encoding {
+                format,
+                shape: format.nearest(shape).unwrap(),
+                profile: Profile::default(),
+                quality: 80,
+            };
+            let mut options = File::options();
+            let file = options.read(true).write(true).create(true).truncate(true).open(&path);
+            Sink::new(&file.unwrap(), encoding, folder).unwrap().finish(1).unwrap();
+            fs::read(&path).unwrap()
+        };
+        let formats =
+            [Format::Png, Format::Jpeg, Format::Tiff, Format::WebP, Format::Pam, Format::Pbm];
+        let text = b"P2 # grey\n2 2 300\n0 100 200 300\n".to_vec();
+        for sample in formats.map(encode).into_iter().chain([text]) {
+            // The TIFF library reads the first tags before it can be given a lower limit than this.
+            jinni_mangle::bytes_within(256 << 20, &[sample], 400, |bytes| {
+                fs::write(&path, bytes).unwrap();
+                // A large picture is within its rights to take time and memory.
+                Source::open(File::open(&path).unwrap())
+                    .is_ok_and(|it| it.shape.bytes() > 1 << 20 || it.into_raster(folder).is_ok())
+            });
+        }
+    }
+}
