@@ -29,8 +29,6 @@ use self::{ledger::Tally, world::World};
 /// `FIRST..END`, or one seed, which is then traced.
 const SEEDS_VARIABLE: &str = "JINNI_SEEDS";
 const USUAL_SEEDS: Range<u64> = 0..300;
-/// The run stops once this many seeds have failed.
-const ENOUGH_FAILURES: usize = 50;
 
 fn chosen_seeds() -> Range<u64> {
     let Ok(text) = env::var(SEEDS_VARIABLE) else { return USUAL_SEEDS };
@@ -41,12 +39,13 @@ fn chosen_seeds() -> Range<u64> {
     }
 }
 
-/// Returns what happened in the seeds that passed, and the complaint of each that did not.
+/// Returns what happened in the seeds that passed, and the complaint of each that did not. No seed
+/// is begun once one has failed.
 fn explore(seeds: Range<u64>) -> (Tally, BTreeMap<u64, String>) {
     let (next, is_traced) = (AtomicU64::new(seeds.start), seeds.end == seeds.start + 1);
     let (tally, failures) = (Mutex::new(Tally::default()), Mutex::new(BTreeMap::new()));
     let work = || {
-        while failures.lock().len() < ENOUGH_FAILURES
+        while failures.lock().is_empty()
             && let Some(seed) = Some(next.fetch_add(1, Relaxed)).filter(|it| seeds.contains(it))
         {
             match catch_unwind(|| World::new(seed, is_traced).run()) {
