@@ -78,3 +78,37 @@ impl doctor_server::Doctor for Doctor {
         Ok(Response::new(DialBackReply { fault }))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use jinni_net::{Dialer, Identity, Listener};
+    use jinni_proto::v1::doctor_client::DoctorClient;
+    use tonic::Code;
+
+    use super::*;
+    use crate::{Node, NodeOptions};
+
+    #[tokio::test]
+    async fn a_node_dials_back_only_to_a_listed_node_or_to_the_caller_itself() {
+        let (identity, listener) = (Identity::solitary().unwrap(), Listener::loopback().unwrap());
+        let (addresses, port) = (listener.locator()(), u32::from(listener.port().unwrap()));
+        let (dialer, own) = (Dialer::new(identity.clone()), identity.peer());
+        let options = NodeOptions { lookup: true, ..NodeOptions::default() };
+        let _node = Node::start(listener, dialer.clone(), options).unwrap();
+        let direct = dialer.dial(&addresses, None).await.unwrap();
+        let ask = async |connection: &jinni_net::Connection, target| {
+            let request = DialBackRequest { target: Some(target) };
+            let reply = DoctorClient::new(connection.clone()).dial_back(request).await;
+            reply.map(|reply| reply.into_inner().fault).map_err(|status| status.code())
+        };
+
+        assert_eq!(ask(&direct, Target::Port(port)).await, Ok(String::new()));
+        assert_eq!(ask(&direct, Target::Port(1 << 16)).await, Err(Code::InvalidArgument));
+        assert_eq!(
+            ask(&direct, Target::Node(NodeId::random().to_wire())).await,
+            Err(Code::NotFound)
+        );
+        let passed_on = direct.acting_for(own.user);
+        assert_eq!(ask(&passed_on, Target::Port(port)).await, Err(Code::InvalidArgument));
+    }
+}

@@ -4,6 +4,8 @@ mod finding;
 mod links;
 mod machine;
 mod multicast;
+#[cfg(test)]
+mod tests;
 mod verdict;
 mod visit;
 

@@ -142,3 +142,22 @@ fn with_no_sender_a_host_that_can_read_from_nobody_has_no_source() {
     plan.on_left(holder);
     assert_eq!(sources(&plan), [None, None]);
 }
+
+#[test]
+fn a_host_out_of_direct_reach_feeds_none_that_are_within_it() {
+    let (mut plan, host) =
+        (Plan::new(BlobId { size: SIZE, ..BlobId::of(b"") }), HostRef::default());
+    let [far, first, second, late] = [(); 4].map(|()| Source::Host(NodeId::random()));
+    plan.on_whole(Source::Sender, &host);
+    plan.on_far(far);
+    [far, first, second].into_iter().for_each(|name| plan.on_joined(name, &host, 0));
+    let source = |plan: &Plan, name| plan.source(name).unwrap().0;
+    assert_eq!([first, second, far].map(|it| source(&plan, it)), [Source::Sender, first, second]);
+
+    plan.on_whole(far, &host);
+    [first, second].into_iter().for_each(|name| plan.on_left(name));
+    plan.on_joined(late, &host, 0);
+    assert_eq!(source(&plan, late), Source::Sender);
+    plan.on_left(Source::Sender);
+    assert_eq!(source(&plan, late), far);
+}

@@ -47,6 +47,19 @@ fn long_tasks_go_one_to_a_slot_and_short_ones_queue() {
 }
 
 #[test]
+fn a_distant_host_is_sent_enough_to_cover_the_round_trip() {
+    for (millis, expected) in [(7, 18), (300, 2), (5000, 1)] {
+        let mut rig = Rig::new();
+        let host = rig.host("host", 1, &[]);
+        rig.scheduler.on_host_timed(host, SECOND / 10);
+        rig.open(0, "");
+        rig.submit(0, 1000);
+        rig.answer(host, Duration::from_millis(millis), None);
+        assert_eq!(rig.holds(host).len(), expected, "for tasks of {millis} ms");
+    }
+}
+
+#[test]
 fn a_new_lane_is_not_stuck_behind_a_long_one() {
     let mut rig = Rig::new();
     let host = rig.host("host", 1, &[]);
