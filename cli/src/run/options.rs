@@ -35,7 +35,7 @@ pub struct RunArgs {
     #[command(flatten)]
     pub output: OutputArgs,
     /// The command, and then any sources of arguments
-    #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
+    #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true, help_heading = None)]
     pub words: Vec<OsString>,
 }
 

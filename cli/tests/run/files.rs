@@ -76,3 +76,17 @@ fn a_shared_folder_and_chosen_variables_are_seen() {
         'echo "$A.$B.$C.$JINNI_TASK.${JINNI_HOST:+host}" > {}' ::: x y; cat w/*"#;
     Desk::new().prints(script, "1..3,4.1.host\n1..3,4.2.host\n");
 }
+
+#[test]
+#[ignore = "second tier: downloads a Python package"]
+fn the_manuals_python_example_runs_with_its_pinned_requirement() {
+    let manual =
+        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/run.md")).unwrap();
+    let example =
+        manual.split("```").find_map(|it| it.strip_prefix("sh\n").filter(|it| it.contains("venv")));
+    // Commands do not get this machine's settings for pip, so the package is fetched for them.
+    let prelude = r#"python3 -m pip download --quiet --dest wheels tabulate==0.9.0 2> pip.log
+        jinni() { shift; run -k --env PIP_NO_INDEX=1 --env "PIP_FIND_LINKS=$HOME/wheels" "$@"; }
+    "#;
+    Desk::new().prints(&format!("{prelude}{}", example.unwrap()), "0.9.0 north\n0.9.0 south\n");
+}

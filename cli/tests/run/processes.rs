@@ -39,5 +39,6 @@ fn a_command_starts_as_a_shell_would_start_it_and_cannot_hit_its_runner() {
     let desk = Desk::new();
     desk.prints("run --shell 'yes | head -n {}; cat' ::: 1", "y\n");
     desk.prints("run --shell 'trap \"\" TERM; kill 0; echo {}' ::: alive", "alive\n");
-    desk.prints("run bash -c 'echo $0 > >(sleep 0.05; cat)' ::: late", "late\n");
+    let outlives = "while kill -0 $$ 2> /dev/null; do :; done; echo $0";
+    desk.prints(&format!("run bash -c '({outlives}) &' ::: late"), "late\n");
 }

@@ -74,8 +74,9 @@ impl Placer {
             fs::create_dir_all(&folder).map_err(|cause| PlaceError::Io(folder, cause))?;
         }
         for (Staged { file, identity, target, .. }, replaces) in staged.into_iter().zip(replaces) {
-            let renamed =
-                if replaces { file.persist(&target) } else { file.persist_noclobber(&target) };
+            // The staged file's path is absolute, which can lead through another mount of the folder.
+            let path = file.with_file_name(target.file_name().unwrap_or_default());
+            let renamed = if replaces { file.persist(path) } else { file.persist_noclobber(path) };
             renamed.map_err(|failure| PlaceError::Io(target, failure.error))?;
             self.placed.insert(identity);
         }
