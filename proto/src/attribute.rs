@@ -27,6 +27,10 @@ pub mod names {
     pub const BANDWIDTH: &str = "bandwidth_mbit";
     /// How many cores are busy.
     pub const LOAD: &str = "load";
+    /// How much memory could be allocated now, in GiB.
+    pub const FREE_MEMORY: &str = "free_memory_gib";
+    /// `paused`, `draining` or `drained`; absent from a host that takes work.
+    pub const HOST_STATE: &str = "host_state";
     /// How many hosts a broker reaches.
     pub const BROKER_HOSTS: &str = "broker_hosts";
     /// Whether a broker has clients.
@@ -37,7 +41,7 @@ pub mod names {
 pub type Attributes = BTreeMap<String, Value>;
 
 /// The value of an attribute.
-#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 #[serde(untagged)]
 pub enum Value {
     /// `true` or `false`.
@@ -209,7 +213,7 @@ pub fn check_attribute(name: &str, value: &Value) -> Result<(), AttributeError> 
     // Nearly all text is plain ASCII, and a test with no early exit is vectorised.
     let is_plain =
         |text: &str| text.bytes().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'));
-    if texts.iter().any(|text| !is_plain(text) && text.contains(char::is_control)) {
+    if texts.iter().any(|text| !is_plain(text) && text.contains(is_steering)) {
         return Err(AttributeError::ControlCharacter(name.into()));
     }
     Ok(())
@@ -238,7 +242,9 @@ mod tests {
             assert!(matches!(check_attribute(name, &1.into()), Err(AttributeError::Name(_))));
         }
         let refusal = |value: Value| check_attribute("a", &value).unwrap_err();
-        assert_eq!(refusal("\x1b[2J".into()), AttributeError::ControlCharacter("a".into()));
+        for text in ["\x1b[2J", "\u{9b}2J", "a\u{202e}b", "a\u{2028}b"] {
+            assert_eq!(refusal(text.into()), AttributeError::ControlCharacter("a".into()));
+        }
         assert_eq!(refusal("x".repeat(1025).into()), AttributeError::TooLong("a".into()));
         assert_eq!(refusal(f64::NAN.into()), AttributeError::NotFinite("a".into()));
     }

@@ -20,7 +20,7 @@ const FAILURES_SHOWN: usize = 10;
 pub fn escape(text: &str, kept: &[char]) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
-        match character.is_control() && !kept.contains(&character) {
+        match jinni_proto::is_steering(character) && !kept.contains(&character) {
             true => shown.extend(character.escape_default()),
             false => shown.push(character),
         }
