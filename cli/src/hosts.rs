@@ -40,11 +40,15 @@ pub async fn run(args: HostsArgs) -> anyhow::Result<()> {
             hosts.map(|host| listing::describe(host, "slots", host.attributes.get(names::SLOTS))),
         )
     } else {
-        listing::print_table(&[&COLUMNS[..], &["id"]].concat(), hosts.map(|host| row(host)))
+        listing::print_table(
+            &[&COLUMNS[..], &["state", "id"]].concat(),
+            hosts.map(|host| row(host)),
+        )
     }
 }
 
 fn row(host: &Item) -> Vec<String> {
     let cell = |name| host.attributes.get(name).map_or("-".into(), Value::to_string);
-    COLUMNS.map(cell).into_iter().chain([host.id.short()]).collect()
+    let state = host.attributes.get(names::HOST_STATE).map_or("active".into(), Value::to_string);
+    COLUMNS.map(cell).into_iter().chain([state, host.id.short()]).collect()
 }

@@ -11,12 +11,21 @@ use jinni_net::{Home, HomeError};
 
 const PATIENCE: Duration = Duration::from_secs(3);
 
-/// Follows the matching items, and returns once the grid's lookups have been heard.
-pub async fn follow(template: Template, locators: Vec<String>) -> anyhow::Result<LookupCache> {
+/// Starts to look for the lookups of this machine's grid.
+pub fn discover(locators: Vec<String>) -> anyhow::Result<Discovery> {
     let home = Home::locate()?;
     let token = home.membership()?.ok_or(HomeError::NoGrid)?;
-    let discovery = Discovery::for_client(token, home, locators)?;
-    let cache = LookupCache::start(&discovery, template);
+    Ok(Discovery::for_client(token, home, locators)?)
+}
+
+/// Follows the matching items, and returns once the grid's lookups have been heard.
+pub async fn follow(template: Template, locators: Vec<String>) -> anyhow::Result<LookupCache> {
+    follow_in(&discover(locators)?, template).await
+}
+
+/// [`follow`], for a caller that needs the search too.
+pub async fn follow_in(discovery: &Discovery, template: Template) -> anyhow::Result<LookupCache> {
+    let cache = LookupCache::start(discovery, template);
     discovery.first_lookup(PATIENCE).await?;
     cache.settled().await;
     Ok(cache)
@@ -53,7 +62,12 @@ pub fn print_json(items: impl Iterator<Item = serde_json::Value>) -> anyhow::Res
     Ok(writeln!(io::stdout(), "{text}")?)
 }
 
-/// Items hold no control characters, so none can break the table or drive the terminal.
+/// Spells out whatever could break a table's line or drive the terminal.
+pub fn printable(text: &str) -> String {
+    crate::jobs::view::escape(text, &[])
+}
+
+/// Each cell stays text, whoever wrote it.
 pub fn print_table(
     columns: &[&str],
     rows: impl ExactSizeIterator<Item = Vec<String>>,
@@ -63,7 +77,17 @@ pub fn print_table(
         writeln!(table, "{}", columns.join("\t").to_uppercase())?;
     }
     for row in rows {
-        writeln!(table, "{}", row.join("\t"))?;
+        let cells: Vec<_> = row.iter().map(|cell| printable(cell)).collect();
+        writeln!(table, "{}", cells.join("\t"))?;
     }
     Ok(table.flush()?)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn text_that_would_steer_a_terminal_is_spelled_out() {
+        let shown = super::printable("Büro\t\x1b[2J\n\u{202e}<b>");
+        assert_eq!(shown, r"Büro\t\u{1b}[2J\n\u{202e}<b>");
+    }
 }

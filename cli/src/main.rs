@@ -2,14 +2,17 @@
 
 mod bench;
 mod cargo;
+mod dashboard;
 mod deploy;
 mod disk;
 mod doctor;
+mod host;
 mod hosts;
 mod image;
 mod jobs;
 mod listing;
 mod membership;
+mod monitoring;
 mod pi;
 mod resident;
 mod run;
@@ -21,6 +24,7 @@ mod settings;
 mod target;
 mod train;
 mod video;
+mod web;
 
 use std::{
     io::{self, Write},
@@ -85,6 +89,10 @@ enum Command {
     Doctor(doctor::DoctorArgs),
     /// List the grid's hosts
     Hosts(hosts::HostsArgs),
+    /// Show one host, edit its attributes and slots, or pause, resume or drain it
+    Host(host::HostArgs),
+    /// Serve a live page of the grid to this machine's browser, and print its link
+    Dashboard(dashboard::DashboardArgs),
     /// List the grid's services: its own nodes, and those that programs publish
     Services(services::ServicesArgs),
     /// List the grid's jobs
@@ -112,15 +120,22 @@ enum Command {
 #[jinni::main]
 fn main() -> ExitCode {
     let Cli { command, verbose, .. } = settings::parse().unwrap_or_else(|error| refuse(&error));
-    let is_server = matches!(
-        command,
-        Command::Up(_) | Command::Lookup(_) | Command::Broker(_) | Command::Compute(_)
+    let log_format = match &command {
+        Command::Up(args)
+        | Command::Lookup(args)
+        | Command::Broker(args)
+        | Command::Compute(args) => Some(args.monitoring.log_format),
+        _ => None,
+    };
+    let as_json = log_format == Some(monitoring::LogFormat::Json);
+    start_logging(
+        as_json,
+        match (verbose, log_format.is_some()) {
+            (true, _) => LevelFilter::DEBUG,
+            (false, true) => LevelFilter::INFO,
+            (false, false) => LevelFilter::OFF,
+        },
     );
-    start_logging(match (verbose, is_server) {
-        (true, _) => LevelFilter::DEBUG,
-        (false, true) => LevelFilter::INFO,
-        (false, false) => LevelFilter::OFF,
-    });
     let (ended, failure) = match command {
         Command::Run(args) => (run::run(*args), run::OTHER_ERROR),
         command => (run(command).map(|()| 0), 1),
@@ -129,6 +144,10 @@ fn main() -> ExitCode {
         Ok(status) => status.into(),
         // Whoever reads the output has had enough.
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) if as_json => {
+            tracing::error!("{error:#}");
+            ExitCode::FAILURE
+        }
         Err(error) => {
             let _ = writeln!(io::stderr(), "jinni: {error:#}");
             failure.into()
@@ -166,6 +185,8 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Leave => membership::leave(),
         Command::Doctor(args) => block_on(doctor::run(args)),
         Command::Hosts(args) => block_on(hosts::run(args)),
+        Command::Host(args) => block_on(host::run(args)),
+        Command::Dashboard(args) => block_on(dashboard::run(args)),
         Command::Services(args) => block_on(services::run(args)),
         Command::Jobs(args) => jobs::list(args),
         Command::Job(args) => jobs::manage(args),
@@ -189,9 +210,10 @@ fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()
     outcome
 }
 
-fn start_logging(level: LevelFilter) {
+fn start_logging(as_json: bool, level: LevelFilter) {
     use tracing_subscriber::{filter::Targets, prelude::*};
     let format = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
+    let format = if as_json { format.json().flatten_event(true).boxed() } else { format.boxed() };
     tracing_subscriber::registry()
         .with(format)
         .with(Targets::new().with_target("jinni", level))

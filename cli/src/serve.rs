@@ -11,7 +11,7 @@ use jinni_net::{
     nearby_grids,
 };
 use jinni_node::{Node, NodeOptions};
-use jinni_proto::{Attributes, Value, check_attribute, names};
+use jinni_proto::{Attributes, Value, check_attribute, limits, names};
 use jinni_store::Limits;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
@@ -58,7 +58,7 @@ pub struct ServeArgs {
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub name: Option<String>,
     /// How many tasks to run at once [default: one for each core]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(0..=4096))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(0..=i64::from(limits::SLOTS)))]
     pub slots: Option<u32>,
     /// An attribute for filters to test; it replaces a detected one
     #[arg(long = "attr", value_name = "KEY=VALUE", value_parser = parse_attribute)]
@@ -81,6 +81,8 @@ pub struct ServeArgs {
     /// Also use the lookup at this address, for networks without multicast
     #[arg(long = "lookup", value_name = "HOST:PORT", value_parser = jinni_net::parse_locator)]
     pub lookups: Vec<String>,
+    #[command(flatten)]
+    pub monitoring: crate::monitoring::MonitoringArgs,
 }
 
 fn parse_attribute(text: &str) -> anyhow::Result<(String, Value)> {
@@ -111,6 +113,7 @@ pub async fn run(roles: Roles, args: ServeArgs) -> anyhow::Result<()> {
     // Before any grid is created, so that a busy port leaves nothing behind.
     let listener = Listener::bind(args.port, &interfaces)?;
     let port = listener.port().unwrap_or(args.port);
+    let metrics = args.monitoring.bind().await?;
 
     let home = Home::locate()?;
     let Token { credential, locators: hints } =
@@ -139,6 +142,7 @@ pub async fn run(roles: Roles, args: ServeArgs) -> anyhow::Result<()> {
         compute,
         facts,
         overrides: Attributes::from_iter(args.attributes),
+        edits: Some(seat.folder.join("edits.json")),
         discovery: DiscoveryOptions {
             locators: args.lookups,
             hints,
@@ -149,6 +153,7 @@ pub async fn run(roles: Roles, args: ServeArgs) -> anyhow::Result<()> {
     };
     let mut signals = Signals::catch()?;
     let node = Node::start(listener, dialer, options)?;
+    let _metrics = metrics.map(|listener| crate::monitoring::serve(listener, node.vitals()));
     tracing::info!("{name} is serving grid {} as {duties}, on port {port}", grid.short());
     if let Err(cause) = crate::service::announce_ready() {
         tracing::warn!("cannot tell the service manager that this node serves: {cause}");

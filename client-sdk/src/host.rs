@@ -29,9 +29,10 @@ impl HostInfo {
         self.item.id.to_string()
     }
 
-    /// How many tasks it runs at once.
+    /// How many tasks it runs at once: none while it is paused or drained.
     pub fn slots(&self) -> usize {
-        self.number(names::SLOTS).unwrap_or(0.0) as usize
+        let is_active = !self.attributes().contains_key(names::HOST_STATE);
+        self.number(names::SLOTS).filter(|_| is_active).unwrap_or(0.0) as usize
     }
 
     /// All its attributes.

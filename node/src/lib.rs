@@ -1,25 +1,33 @@
 //! A node: any of lookup, broker and compute in one process, behind one port, under one lease.
 
+mod admin;
 mod bandwidth;
 mod doctor;
 mod holds;
 mod summons;
+mod vitals;
 
-use std::{io, sync::Arc, time::Duration};
+use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
+use futures::future::OptionFuture;
 use jinni_broker::{Broker, JobsService, Standing};
 use jinni_compute::{Compute, ComputeOptions, LoadMeter, Surroundings};
 use jinni_lookup::{Discovery, DiscoveryOptions, Item, ItemError, JoinManager, LookupService};
 use jinni_net::{Dialer, Listener, Server};
 use jinni_proto::{
     Attributes, names, service,
-    v1::{compute_server::ComputeServer, doctor_server::DoctorServer},
+    v1::{admin_server::AdminServer, compute_server::ComputeServer, doctor_server::DoctorServer},
 };
 use jinni_store::{Absent, Addresses, Courier, Meter, Reading, Store, StoreService};
 use tokio::{sync::watch, task::JoinSet, time::MissedTickBehavior};
 use tokio_util::task::AbortOnDropHandle;
 
-use self::{doctor::Doctor, holds::Holds};
+pub use self::{admin::EditsError, vitals::Vitals};
+use self::{
+    admin::{Admin, MembersOnly, Steward},
+    doctor::Doctor,
+    holds::Holds,
+};
 
 /// How often load and addresses are looked at.
 const REFRESH: Duration = Duration::from_secs(2);
@@ -37,6 +45,8 @@ pub struct NodeOptions {
     pub facts: Attributes,
     /// Its owner's attributes, which win over any that are detected or measured.
     pub overrides: Attributes,
+    /// The file that keeps the edits made to its host. Without one, they end with the node.
+    pub edits: Option<PathBuf>,
     /// How it finds lookups. Its own lookup is added, and announced if mDNS is on.
     pub discovery: DiscoveryOptions,
 }
@@ -47,6 +57,9 @@ pub enum NodeError {
     /// Its attributes are over a limit.
     #[error(transparent)]
     Item(#[from] ItemError),
+    /// Its host's stored edits are unusable.
+    #[error(transparent)]
+    Edits(#[from] EditsError),
     /// Its folder is unusable.
     #[error("cannot prepare the host's folder {0}: {1}")]
     Folder(String, io::Error),
@@ -57,6 +70,7 @@ pub struct Node {
     discovery: Discovery,
     compute: Option<Compute>,
     holds: Holds,
+    vitals: Vitals,
     stop: tokio::sync::oneshot::Sender<()>,
     registration: AbortOnDropHandle<()>,
     _survey: Option<AbortOnDropHandle<std::convert::Infallible>>,
@@ -71,7 +85,8 @@ impl Node {
         dialer: Dialer,
         options: NodeOptions,
     ) -> Result<Self, NodeError> {
-        let NodeOptions { lookup, broker, compute, mut facts, overrides, mut discovery } = options;
+        let NodeOptions { lookup, broker, compute, mut facts, overrides, edits, mut discovery } =
+            options;
         let node = dialer.identity().peer().node;
         let locate = listener.locator();
         let mut server = Server::new(dialer.identity());
@@ -137,34 +152,62 @@ impl Node {
             meter: compute.as_ref().map(|_| LoadMeter::new()),
             standing: broker.as_ref().map(Broker::standing),
             overrides,
+            steward: None,
         };
         let mut item = Item { attributes: facts, ..Item::new(node.into(), types) };
         description.refresh(&mut item);
-        let manager = JoinManager::start(&discovery, item)?;
+        let store = compute.as_ref().map(|compute| compute.store().clone());
+        let store = StoreService::new(store, courier, link);
+        if let Some(compute) = compute.clone() {
+            let plain = item.attributes.clone();
+            description.steward = Some(Steward::start(edits, compute, store.traffic(), plain)?);
+        }
+        let steward = description.steward.clone();
+        let manager = JoinManager::start(&discovery, description.edited(&item))?;
         let (stop, stopped) = tokio::sync::oneshot::channel();
         let registration = AbortOnDropHandle::new(tokio::spawn(async move {
             tokio::select! {
-                () = description.keep_current(&manager) => {}
+                () = description.keep_current(&manager, item) => {}
                 _ = stopped => {}
             }
             manager.stop().await;
         }));
 
-        let store = compute.as_ref().map(|compute| compute.store().clone());
+        let vitals = Vitals {
+            discovery: discovery.clone(),
+            steward: steward.clone(),
+            broker: broker.clone(),
+        };
         let hosts = broker.map(|it| Arc::new(move |host| it.addresses(host)) as Addresses);
-        let store = StoreService::new(store, courier, link).into_server(hosts);
+        let store = store.into_server(hosts);
+        let admin = MembersOnly(store.alongside(AdminServer::new(Admin(steward))));
         let server = match compute.clone() {
             Some(compute) => server.with(store.alongside(compute.into_server())),
             None => server.with(store.alongside(Absent::<ComputeServer<Compute>>::default())),
         };
-        let server = server.with(store.alongside(doctor)).with(store);
+        let server = server.with(store.alongside(doctor)).with(admin).with(store);
         let _server = AbortOnDropHandle::new(tokio::spawn(server.serve(listener)));
-        Ok(Self { discovery, compute, holds, stop, registration, _survey, _summonses, _server })
+        Ok(Self {
+            discovery,
+            compute,
+            holds,
+            vitals,
+            stop,
+            registration,
+            _survey,
+            _summonses,
+            _server,
+        })
     }
 
     /// The node's view of the lookups.
     pub fn discovery(&self) -> &Discovery {
         &self.discovery
+    }
+
+    /// Reads its figures.
+    pub fn vitals(&self) -> Vitals {
+        self.vitals.clone()
     }
 
     /// Its blobs, if it is a host.
@@ -203,9 +246,18 @@ struct Description {
     link: watch::Receiver<Reading>,
     standing: Option<watch::Receiver<Standing>>,
     overrides: Attributes,
+    steward: Option<Steward>,
 }
 
 impl Description {
+    fn edited(&self, plain: &Item) -> Item {
+        let mut item = plain.clone();
+        if let Some(steward) = &self.steward {
+            item.attributes = steward.publish(item.attributes);
+        }
+        item
+    }
+
     fn refresh(&mut self, item: &mut Item) {
         item.addresses = (self.locate)();
         let main = item.addresses.first().and_then(|it| it.parse::<std::net::SocketAddr>().ok());
@@ -229,16 +281,20 @@ impl Description {
         }
     }
 
-    async fn keep_current(&mut self, manager: &JoinManager) {
+    async fn keep_current(&mut self, manager: &JoinManager, mut plain: Item) {
         let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + REFRESH, REFRESH);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let standing_changed = async { self.standing.as_mut()?.changed().await.ok() };
-            let updated = tokio::select! {
-                _ = ticks.tick() => manager.update(|item| self.refresh(item)),
-                Some(()) = standing_changed => manager.update(|item| self.note_standing(item)),
-                Ok(()) = self.link.changed() => manager.update(|item| self.note_link(item)),
-            };
+            let edits_changed = OptionFuture::from(self.steward.as_ref().map(Steward::changed));
+            tokio::select! {
+                _ = ticks.tick() => self.refresh(&mut plain),
+                Some(()) = standing_changed => self.note_standing(&mut plain),
+                Ok(()) = self.link.changed() => self.note_link(&mut plain),
+                Some(()) = edits_changed => {}
+            }
+            let updated =
+                manager.update(|item| *item = Item { stamp: item.stamp, ..self.edited(&plain) });
             if let Err(error) = updated {
                 tracing::warn!("cannot publish this node's attributes: {error}");
             }

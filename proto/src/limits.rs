@@ -18,6 +18,8 @@ pub const ATTRIBUTE_NAME_BYTES: usize = 64;
 pub const ATTRIBUTE_VALUE_BYTES: usize = 1024;
 /// The most attributes on one service.
 pub const ATTRIBUTES: usize = 128;
+/// The most slots on one host.
+pub const SLOTS: u32 = 4096;
 /// The most addresses on one service.
 pub const ADDRESSES: usize = 32;
 /// The most task ids in one message.

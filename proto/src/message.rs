@@ -92,3 +92,15 @@ impl v1::Results {
         if bytes < 1024 * self.outcomes.len() { 0 } else { bytes }
     }
 }
+
+impl crate::v1::HostState {
+    /// As people, and the `host_state` attribute, say it.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Active => "active",
+            Self::Paused => "paused",
+            Self::Draining => "draining",
+            Self::Drained => "drained",
+        }
+    }
+}

@@ -11,6 +11,7 @@ mod meter;
 mod parcel;
 mod plan;
 mod service;
+mod traffic;
 mod tree;
 
 pub use cache::{Limits, Pin, Store, file_name};
@@ -21,3 +22,4 @@ pub use meter::{Meter, Reading, mbit};
 pub use parcel::{Original, Parcel};
 pub use plan::SMALL_BYTES;
 pub use service::{Absent, Addresses, Relayed, StoreService};
+pub use traffic::Traffic;

@@ -1,7 +1,7 @@
 //! `jinni jobs` and `jinni job`.
 
 mod follow;
-mod view;
+pub mod view;
 
 use std::io::{self, Write};
 

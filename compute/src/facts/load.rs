@@ -40,7 +40,7 @@ impl LoadMeter {
         let free = self.memory.as_mut().map(|(memory, free)| free.update(gib(memory.available())));
         known([
             (names::LOAD, Some(self.load.shown.into())),
-            ("free_memory_gib", free.map(Into::into)),
+            (names::FREE_MEMORY, free.map(Into::into)),
         ])
     }
 

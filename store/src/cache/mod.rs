@@ -112,6 +112,11 @@ impl Store {
         self.0.ledger.lock().stock()
     }
 
+    /// How many bytes its blobs take, and the most that they may.
+    pub fn usage(&self) -> (u64, u64) {
+        (self.0.ledger.lock().bytes, self.0.limits.quota)
+    }
+
     /// The next change in the [stock](Self::stock). Safe to cancel.
     pub async fn news(&self) -> Stock {
         self.0.news.notified().await;

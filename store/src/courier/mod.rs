@@ -90,7 +90,8 @@ impl Courier {
         Ok(links.entry(node).or_insert_with(|| Link::new(node)).clone())
     }
 
-    pub(crate) async fn connect(
+    /// A connection to a host, through the broker `relay` if there is no direct way.
+    pub async fn connect(
         &self,
         host: &HostRef,
         relay: Option<HostRef>,
@@ -132,7 +133,7 @@ impl Courier {
     }
 
     /// The next call to this host dials anew.
-    pub(crate) async fn hang_up(&self, host: &HostRef) {
+    pub async fn hang_up(&self, host: &HostRef) {
         if let Ok(link) = self.link(host) {
             *link.connection.lock().await = None;
         }

@@ -19,7 +19,7 @@ use tokio::sync::Mutex;
 use tonic::{Request, Response, Status, Streaming};
 
 pub use self::relay::{Absent, Addresses, Relayed};
-use crate::{Courier, Meter, Pin, Store};
+use crate::{Courier, Meter, Pin, Store, Traffic};
 
 /// A caller that stops in the middle of a probe must not keep others from theirs.
 const PROBE_PATIENCE: Duration = Duration::from_secs(10);
@@ -34,12 +34,18 @@ pub struct StoreService {
     courier: Courier,
     meter: Meter,
     probed: Arc<Mutex<()>>,
+    traffic: Traffic,
 }
 
 impl StoreService {
     /// A node with no `store` still lets others time the way to it.
     pub fn new(store: Option<Store>, courier: Courier, meter: Meter) -> Self {
-        Self { store, courier, meter, probed: Arc::default() }
+        Self { store, courier, meter, probed: Arc::default(), traffic: Traffic::default() }
+    }
+
+    /// The record of what it sends and receives.
+    pub fn traffic(&self) -> Traffic {
+        self.traffic.clone()
     }
 
     /// The gRPC service. With `hosts`, it passes on the calls that are for those.
@@ -60,8 +66,8 @@ impl store_server::Store for StoreService {
         &self,
         request: Request<Streaming<Supply>>,
     ) -> Result<Response<Self::ReceiveStream>, Status> {
-        let user = Peer::of(&request)?.user;
-        receive::begin(self, user, request.into_inner()).await.map(Response::new)
+        let caller = Peer::of(&request)?;
+        receive::begin(self, caller, request.into_inner()).await.map(Response::new)
     }
 
     type ReadStream = Replies<Piece>;
@@ -70,10 +76,13 @@ impl store_server::Store for StoreService {
         &self,
         request: Request<ReadRequest>,
     ) -> Result<Response<Self::ReadStream>, Status> {
-        let user = Peer::of(&request)?.user;
+        let Peer { user, node, .. } = Peer::of(&request)?;
         let ReadRequest { blob, need, compress } = request.into_inner();
         let pin = self.store()?.pin(user, BlobId::from_wire(blob.as_ref())?);
-        Ok(Response::new(read::pieces(pin, need.unwrap_or_default(), compress).err_into().boxed()))
+        let transfer = self.traffic.begin(true, node, pin.blob().size);
+        let pieces = read::pieces(pin, need.unwrap_or_default(), compress);
+        let pieces = pieces.inspect_ok(move |piece| transfer.count(piece.data.len()));
+        Ok(Response::new(pieces.err_into().boxed()))
     }
 
     type KeepStream = Replies<KeepReply>;

@@ -6,8 +6,9 @@ use std::{
 };
 
 use futures::{FutureExt, StreamExt, future, stream};
+use jinni_net::Peer;
 use jinni_proto::{
-    BlobId, UserId,
+    BlobId, NodeId, UserId,
     v1::{
         Offer, Piece, Progress, ReadRequest, Setback, Supply, Upstream, store_client::StoreClient,
         supply::Frame,
@@ -22,7 +23,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
 use super::{Replies, StoreService, read::HEARTBEAT};
-use crate::{Error, Pin, tree::Layout};
+use crate::{Error, Pin, traffic::Transfer, tree::Layout};
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(25);
 /// A durable blob is synced this often as it comes, so that little is left to do at its end.
@@ -34,7 +35,7 @@ const BATCH: usize = 16;
 
 pub(super) async fn begin(
     service: &StoreService,
-    user: UserId,
+    Peer { user, node, .. }: Peer,
     mut supply: Streaming<Supply>,
 ) -> Result<Replies<Progress>, Status> {
     let Some(Supply { frame: Some(Frame::Offer(offer)) }) = supply.message().await? else {
@@ -46,7 +47,8 @@ pub(super) async fn begin(
     }
     let (reports, outgoing) = mpsc::channel(1);
     let (service, tally) = (service.clone(), Mutex::default());
-    let reception = Reception { service, user, offer, pin, reports, tally };
+    let transfer = service.traffic.begin(false, node, pin.blob().size);
+    let reception = Reception { service, user, caller: node, offer, pin, reports, tally, transfer };
     // The work is part of the reply, so it ends when the caller goes.
     let work = async move { reception.run(supply).await.err().map(|error| Err(error.into())) };
     let ending = work.into_stream().filter_map(future::ready);
@@ -56,10 +58,12 @@ pub(super) async fn begin(
 struct Reception {
     service: StoreService,
     user: UserId,
+    caller: NodeId,
     offer: Offer,
     pin: Pin,
     reports: mpsc::Sender<Progress>,
     tally: Mutex<Tally>,
+    transfer: Transfer,
 }
 
 #[derive(Default)]
@@ -85,6 +89,7 @@ impl Reception {
                 Err(error) = self.keep_syncing(), if self.offer.durable => return Err(error),
             }
         }
+        self.transfer.end();
         if let Some((first, last, bytes)) = self.tally.lock().flow {
             self.service.meter.on_transfer(bytes, last - first);
         }
@@ -123,6 +128,9 @@ impl Reception {
                     _ => {}
                 }
             }
+            if !pieces.is_empty() {
+                self.transfer.redirect(self.caller);
+            }
             self.store(pieces).await?;
         }
     }
@@ -130,6 +138,9 @@ impl Reception {
     /// Reads from another host until that fails. An error is this host's own.
     async fn follow(&self, upstream: Upstream) -> Result<(), Error> {
         let source = upstream.source.clone().unwrap_or_default();
+        if let Ok(node) = NodeId::from_wire(&source.id) {
+            self.transfer.redirect(node);
+        }
         let error = loop {
             let had = self.pin.standing();
             let outcome = self.read_from(&upstream).await?;
@@ -184,6 +195,7 @@ impl Reception {
         let (layout, now) = (Layout::of(self.pin.blob()), Instant::now());
         let has_tree = pieces.iter().any(|piece| !piece.tree.is_empty());
         for piece in pieces.iter().filter(|piece| !piece.data.is_empty()) {
+            self.transfer.count(piece.data.len());
             let Tally { progress, flow } = &mut *self.tally.lock();
             progress.received += layout.length(piece.index) as u64;
             progress.read_nanos = progress.read_nanos.saturating_add(piece.read_nanos);
