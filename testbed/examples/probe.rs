@@ -38,6 +38,8 @@ enum Job {
     Reverse { bytes: usize },
     /// Print how many tasks that each sleep this long are done in a second.
     Nap { tasks: u32, millis: u64 },
+    /// Run a task that prints this text, and fails with it.
+    Complain { text: String },
     /// Print a task's niceness.
     Niceness,
     /// Once `GATE` exists, print this program's edition and a task's.
@@ -96,6 +98,18 @@ impl Task for Reverse {
 #[jinni::task]
 fn nap(time: Duration) {
     thread::sleep(time);
+}
+
+#[derive(Serialize, Deserialize)]
+struct Complain(String);
+
+#[jinni::task]
+impl Task for Complain {
+    type Output = ();
+    async fn execute(self, _: TaskContext) -> TaskResult<()> {
+        println!("{}", self.0);
+        Err(io::Error::other(self.0).into())
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -179,6 +193,7 @@ async fn main() -> anyhow::Result<()> {
             grid.map(naps).try_collect::<()>().await?;
             println!("{:.1}", f64::from(tasks) / began.elapsed().as_secs_f64());
         }
+        Job::Complain { text } => grid.submit(Complain(text)).await?,
         Job::Niceness => println!("{}", grid.submit(Niceness).await?),
         Job::Edition { .. } => println!("{} {}", edition(), grid.submit(Edition).await?),
     }

@@ -1,10 +1,12 @@
 //! The second tier of tests: real processes on simulated LANs.
 
+mod admin;
 mod bad_input;
 mod blobs;
 mod cluster;
 mod code;
 mod commands;
+mod dashboard;
 mod deploy;
 mod discovery;
 mod doctor;
