@@ -45,6 +45,8 @@ pub(super) struct Account {
     /// `turns_taken` when it was last served.
     pub last_turn: u64,
     pub history: History,
+    /// How many tasks its client has yet to run straight on hosts.
+    pub bypassing: u64,
     /// How many streams and lanes it has.
     parts: usize,
 }
@@ -94,6 +96,7 @@ impl Accounts {
                 epoch,
                 started: now,
                 ended: None,
+                bypassing: 0,
                 backlog,
                 last_turn,
                 history,
@@ -111,6 +114,7 @@ impl Accounts {
     pub fn leave(&mut self, root: Root, state: Option<State>, now: Instant) {
         let Some(account) = self.all.get_mut(&root) else { return };
         account.parts -= 1;
+        account.bypassing *= u64::from(state.is_none());
         account.ended = state.map(|state| (state, now)).or(account.ended);
         if account.parts == 0 {
             self.ended.push_back(root);

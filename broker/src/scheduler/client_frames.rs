@@ -79,6 +79,7 @@ impl Scheduler {
                     self.on_shortage(lane, ServiceId::from_wire(&host)?, &blob, &reason);
                 }
             }
+            Frame::Bypassed(news) => self.on_bypassed(key, &news, now),
             Frame::Offer(has_spare) => self.offers.set(key, has_spare),
             Frame::Exclude(Exclusion { host, reason }) => {
                 self.exclude(

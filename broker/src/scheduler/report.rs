@@ -6,18 +6,35 @@ use std::{
 };
 
 use jinni_proto::{
-    JobId, UserId,
-    v1::{HostShare, JobDetail, JobSummary, Usage, job_summary::State},
+    JobId, ServiceId, UserId,
+    v1::{Bypassed, HostShare, JobDetail, JobSummary, Usage, job_summary::State},
 };
 use rustc_hash::FxHashMap;
 
 use super::{
-    LaneKey, Scheduler,
+    JobKey, LaneKey, Scheduler,
     account::{Account, Root},
     lane::Lane,
 };
 
 impl Scheduler {
+    pub(super) fn on_bypassed(&mut self, key: JobKey, news: &Bypassed, now: Instant) {
+        let job = &self.jobs[&key];
+        let Some(account) = self.accounts.get_mut((job.caller.user, job.id)) else { return };
+        account.bypassing = news.unfinished;
+        for run in &news.runs {
+            let Some(host) = ServiceId::from_wire(&run.host).ok().and_then(|id| self.hosts.get(id))
+            else {
+                continue;
+            };
+            let (counts, took) =
+                ([run.succeeded, run.failed].map(u64::from), Duration::from_nanos(run.busy_nanos));
+            account.history.failed += counts[1];
+            account.history.busy = account.history.busy.saturating_add(took);
+            account.history.note_run(&host.name, counts, took, now - account.started);
+        }
+    }
+
     /// The jobs that are running, and the last hundred that have ended.
     pub fn summaries(&self, now: Instant) -> Vec<JobSummary> {
         let mut lanes = FxHashMap::<Root, Vec<_>>::default();
@@ -115,7 +132,7 @@ impl Scheduler {
             elapsed_nanos: nanos(end - *started),
             succeeded: history.succeeded,
             failed: history.failed,
-            expected: history.succeeded + history.failed,
+            expected: (history.succeeded + history.failed).saturating_add(account.bypassing),
             busy_nanos: nanos(history.busy),
             epoch: *epoch,
             ..JobSummary::default()

@@ -85,12 +85,32 @@ impl Job {
     }
 
     /// With `started` it connects at once, and says how that went. Without, it waits for work.
-    pub async fn run(mut self, mut started: Option<oneshot::Sender<Result<(), Error>>>) {
+    pub async fn run(mut self, started: Option<oneshot::Sender<Result<(), Error>>>) {
+        let route = self.route.clone();
+        let error = tokio::select! {
+            biased;
+            error = route.bypass.cancellation.wait() => error.clone(),
+            error = self.carry_on(started) => error,
+        };
+        let _ = route.bypass.cancellation.set(error.clone());
+        loop {
+            self.fail_all(&error);
+            self.flows.retain(|_, flow| !flow.is_finished());
+            self.touched.clear();
+            self.desk.bell.notified().await;
+        }
+    }
+
+    /// Returns only if somebody cancels the job.
+    async fn carry_on(&mut self, mut started: Option<oneshot::Sender<Result<(), Error>>>) -> Error {
         // An embedded grid is sure to answer, however busy the machine is.
         let mut patience = if self.route.is_embedded { OUTAGE_PATIENCE } else { PATIENCE };
         loop {
             while started.is_none() && !self.has_work() {
-                self.desk.bell.notified().await;
+                tokio::select! {
+                    () = self.desk.bell.notified() => {}
+                    () = self.route.bypass.bell.notified(), if self.is_root() => break,
+                }
             }
             self.epoch += u64::from(self.host.is_none() && !self.route.is_embedded);
             let opened = Session::open(&self.route, self.host, self.epoch, patience).await;
@@ -107,8 +127,7 @@ impl Job {
             let Err(status) = self.converse(&mut session).await;
             (self.offered, self.parting, patience) = (None, clock::now(), OUTAGE_PATIENCE);
             if status.code() == Code::Aborted {
-                drop(session);
-                return self.stay_cancelled(&Error::Aborted(inert(status.message()))).await;
+                return Error::Aborted(inert(status.message()));
             }
             self.parted_from = session.broker.zip(Some(self.desk.slots.load(Ordering::Relaxed)));
             session.broker.inspect(|broker| self.route.brokers.set_aside(*broker));
@@ -126,13 +145,9 @@ impl Job {
         }
     }
 
-    async fn stay_cancelled(&mut self, error: &Error) {
-        loop {
-            self.fail_all(error);
-            self.flows.retain(|_, flow| !flow.is_finished());
-            self.touched.clear();
-            self.desk.bell.notified().await;
-        }
+    /// Whether this is the stream by which the grid knows the job.
+    fn is_root(&self) -> bool {
+        self.host.is_none() && !self.route.start.name.is_empty()
     }
 
     /// While there is no broker.
@@ -153,6 +168,9 @@ impl Job {
             tokio::select! {
                 () = &mut vanishing => return Err(Status::unavailable("it does not answer")),
                 () = self.desk.bell.notified() => {}
+                () = self.route.bypass.bell.notified(), if self.is_root() => {
+                    session.send(Frame::Bypassed(self.route.bypass.take()));
+                }
                 frame = session.frames.next() => {
                     if let Some(frame) = frame? {
                         self.on_frame(frame, session).await;
@@ -232,7 +250,12 @@ impl Job {
     async fn on_frame(&mut self, frame: from_broker::Frame, session: &mut Session) {
         match frame {
             from_broker::Frame::Slots(slots) => self.on_slots(slots),
-            from_broker::Frame::Ping(ping) => session.send(Frame::Pong(ping)),
+            from_broker::Frame::Ping(ping) => {
+                session.send(Frame::Pong(ping));
+                if self.is_root() && self.route.bypass.has_news() {
+                    self.route.bypass.bell.notify_one();
+                }
+            }
             from_broker::Frame::Results(results) => self.on_results(results).await,
             from_broker::Frame::Output(output) => self.on_output(output, session).await,
             from_broker::Frame::BlobWanted(wanted) => _ = self.on_blob_wanted(wanted, session),
@@ -265,6 +288,7 @@ impl Job {
 
     async fn on_results(&mut self, results: Results) {
         let lane = results.lane;
+        self.host.inspect(|host| self.route.bypass.note(*host, &results));
         self.printer.finish(lane, &results.outcomes).await;
         self.touched.push(lane);
         let (Some(flow), engine) = (self.flows.get_mut(&lane), &self.engine) else { return };

@@ -1,5 +1,6 @@
 //! The client's side of a job: lanes of tasks on their way to a broker, or straight to one host.
 
+mod bypass;
 mod engine;
 mod flow;
 mod job;

@@ -23,7 +23,7 @@ use tokio::{
     time::{Instant, sleep, timeout_at},
 };
 
-use super::output::notice;
+use super::{bypass::Bypass, output::notice};
 use crate::{
     Error, GridOptions, program,
     runner::{self, Station},
@@ -43,6 +43,7 @@ pub(crate) struct Route {
     pub courier: Courier,
     pub user: UserId,
     pub is_embedded: bool,
+    pub bypass: Bypass,
     /// How this process's job is known to brokers.
     pub(super) start: Start,
     pub brokers: LookupCache,
@@ -132,6 +133,7 @@ impl Route {
             courier: Courier::new(discovery.dialer().clone(), local),
             user: discovery.dialer().identity().peer().user,
             start: Start { job: JobId::random().to_wire(), ..Start::default() },
+            bypass: Bypass::default(),
             is_embedded: preinstalled == EMBEDDED_LABEL,
             brokers: LookupCache::start(&discovery, Template::of_type(service::BROKER)),
             hosts: OnceLock::new(),

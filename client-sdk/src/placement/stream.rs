@@ -61,6 +61,7 @@ impl<'a, T: Submit, E: From<Error>> Placed<'a, T, E> {
         let route = &grid.engine().route;
         // An embedded grid's host is looked up for the report alone, so nothing waits for that.
         route.hosts();
+        route.bypass.expect(scheduler.unfinished());
         Self {
             make: Box::new(make),
             scheduler: if is_single { scheduler.at_most_once() } else { scheduler },

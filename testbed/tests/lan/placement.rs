@@ -3,7 +3,7 @@
 use std::fs;
 
 use jinni_testbed::{
-    Addressing, Direction, Exit, Lan, Machine, Process, Signal, executable, wait_until,
+    Addressing, Direction, Exit, Lan, Machine, Process, Signal, executable, wait_for, wait_until,
 };
 use tempfile::TempDir;
 
@@ -215,4 +215,21 @@ fn a_host_with_no_room_for_its_tasks_leaves_them_to_the_others() {
     let (results, exit) = Job::start(&office.desk, "equal", &["--bytes", "600000"]).finish("open");
     assert_eq!(count(&results, "a"), TASKS);
     assert_mentions(&exit.stderr, &["gone"]);
+}
+
+#[test]
+#[ignore = "second tier: needs network namespaces"]
+fn placed_tasks_count_in_their_job_and_end_when_it_is_cancelled() {
+    let (office, ..) = &pair();
+    let job = Job::start(&office.desk, "equal", &[]);
+    job.wait_for_tasks_on(&["a", "b"]);
+    job.release("a");
+    let id = wait_for("the job to show a's share", || {
+        let listed = office.a.jinni(&["jobs", "--json"]).succeed().stdout;
+        let listed = &serde_json::from_str::<serde_json::Value>(&listed).unwrap()[0];
+        (listed["succeeded"].as_u64() > Some(0) && listed["tasks"] == TASKS)
+            .then(|| listed["id"].clone())
+    });
+    office.a.jinni(&["job", id.as_str().unwrap(), "cancel"]).succeed();
+    assert_mentions(&job.client.fail().stderr, &["cancelled"]);
 }
