@@ -12,6 +12,7 @@ mod discovery;
 mod doctor;
 mod failover;
 mod faults;
+mod fences;
 mod groups;
 mod image;
 mod job;

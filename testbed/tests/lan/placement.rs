@@ -231,5 +231,5 @@ fn placed_tasks_count_in_their_job_and_end_when_it_is_cancelled() {
             .then(|| listed["id"].clone())
     });
     office.a.jinni(&["job", id.as_str().unwrap(), "cancel"]).succeed();
-    assert_mentions(&job.client.fail().stderr, &["cancelled"]);
+    assert_mentions(&job.client.wait().stderr, &["failed: the job was cancelled by a"]);
 }

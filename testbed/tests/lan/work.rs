@@ -2,7 +2,7 @@
 
 use std::{fs, time::Duration};
 
-use jinni_testbed::Signal;
+use jinni_testbed::{Signal, wait_until};
 
 use crate::{
     job::{HeldJob, assert_computes_on},
@@ -137,4 +137,16 @@ fn pi_has_the_same_digits_on_any_number_of_hosts_and_tasks() {
     for tasks in ["1", "3", "64", "1001"] {
         assert_eq!(pi(tasks), digits, "with {tasks} tasks");
     }
+}
+
+#[test]
+#[ignore = "second tier: needs network namespaces"]
+fn a_small_job_is_not_stuck_behind_an_endless_one() {
+    let office = Office::new();
+    let script = "seq 1000000000 | \"$0\" run -- sh -c 'echo; sleep 0.2'";
+    let jinni = jinni_testbed::executable("jinni");
+    let large = office.desk.start("sh", &["-c", script, jinni.to_str().unwrap()]);
+    wait_until("the large job to begin", || large.stdout().len() > 2);
+    office.a.jinni(&["run", "--", "true", ":::", "1", "2", "3"]).succeed();
+    assert!(large.is_running());
 }
