@@ -6,6 +6,7 @@
 use std::{
     collections::{BTreeMap, HashSet},
     io::{self, Seek, Write},
+    ops::Range,
     time::{Duration, Instant, SystemTime},
 };
 
@@ -16,15 +17,17 @@ use jinni::{
 use tempfile::SpooledTempFile;
 
 use super::{
+    backlog::Backlog,
     halt::{Halt, MANY_FAILED, Score, When},
+    interrupt,
     joblog::{Entry, Joblog},
     screen::{Screen, Tagged},
 };
 
 const FAILURES_LISTED: usize = 50;
 const TITLE_CHARS: usize = 200;
-/// More of a command's live output than this waits in a temporary file.
-const HELD_BYTES: usize = 256 << 10;
+/// More of an unfinished line than this waits in a temporary file.
+const HALF_LINE_BYTES: usize = 256 << 10;
 /// How long a log line may wait while results keep coming.
 const FLUSH_PERIOD: Duration = Duration::from_millis(100);
 
@@ -40,6 +43,7 @@ pub struct Collector {
     options: CollectOptions,
     screen: Screen,
     placer: Placer,
+    backlog: Backlog,
     /// How many commands there are, once that is known.
     pub total: Option<u64>,
     /// The commands whose output has not all been printed.
@@ -57,25 +61,22 @@ pub struct Collector {
 #[derive(Default)]
 struct Pending {
     tag: Bytes,
-    /// For standard output and error.
-    live: [Option<Held>; 2],
-    ended: Option<(Command, Option<CommandOutput>, Entry)>,
-}
-
-/// Live output that has not been printed.
-struct Held {
-    lines: SpooledTempFile,
-    rest: SpooledTempFile,
+    /// Where its output is in the backlog.
+    waiting: Vec<(Stream, Range<u64>)>,
+    /// The unfinished last line of its live standard output and error.
+    half_lines: [Option<SpooledTempFile>; 2],
+    ended: Option<(Command, Entry)>,
 }
 
 impl Collector {
     pub fn new(options: CollectOptions) -> io::Result<Self> {
-        let (placer, total, pending, due, score, failures, hosts, halted) = Default::default();
+        let (backlog, total, pending, due, score, failures, hosts, halted) = Default::default();
         let (screen, started, flushed) = (Screen::open()?, Instant::now(), Instant::now());
         Ok(Self {
             options,
             screen,
-            placer,
+            placer: Placer::since(SystemTime::now()),
+            backlog,
             total,
             pending,
             due,
@@ -97,14 +98,31 @@ impl Collector {
     pub fn accept(&mut self, report: Report) -> anyhow::Result<()> {
         let index = match report {
             Report::Printed { index, tag, stream, data } => {
-                let pending = self.pending.entry(index).or_default();
-                pending.tag = tag;
-                pending.live[stream as usize].get_or_insert_with(Held::new).add(&data)?;
+                self.pending.entry(index).or_default().tag = tag;
+                let whole = memchr::memrchr(b'\n', &data).map_or(0, |end| end + 1);
+                if whole > 0 {
+                    self.give(index, stream, |sink| sink.write_all(&data[..whole]))?;
+                }
+                if whole < data.len() {
+                    let half =
+                        &mut self.pending.entry(index).or_default().half_lines[stream as usize];
+                    half.get_or_insert_with(|| SpooledTempFile::new(HALF_LINE_BYTES))
+                        .write_all(&data[whole..])?;
+                }
                 index
             }
             Report::Ended { index, command, result } => {
                 let entry = self.judge(&command, &result)?;
-                self.pending.entry(index).or_default().ended = Some((command, result.ok(), entry));
+                self.pending.entry(index).or_default().tag =
+                    Bytes::copy_from_slice(command.label().2);
+                for stream in [Stream::Stdout, Stream::Stderr] {
+                    self.give(index, stream, |mut sink| match (&result, stream) {
+                        (Ok(output), Stream::Stdout) => output.stdout().copy_to(&mut sink),
+                        (Ok(output), Stream::Stderr) => output.stderr().copy_to(&mut sink),
+                        (Err(_), _) => Ok(()),
+                    })?;
+                }
+                self.pending.entry(index).or_default().ended = Some((command, entry));
                 index
             }
         };
@@ -163,7 +181,9 @@ impl Collector {
         let (entry, failure) = match result {
             Ok(output) => {
                 let failure = match output.success() {
-                    true => self.placer.place(command, output).err().map(|it| it.to_string()),
+                    true => interrupt::defer(|| self.placer.place(command, output))
+                        .err()
+                        .map(|it| it.to_string()),
                     false => Some(output.ending()),
                 };
                 (entry_for(output, failure.is_some()), failure)
@@ -204,25 +224,46 @@ impl Collector {
         Ok(entry)
     }
 
-    /// Prints what can be of one command's output, and returns whether that was the last.
+    /// Passes on a command's unfinished line, and then what `more` writes: to the screen if it is
+    /// that command's turn, and otherwise to the backlog.
+    fn give(
+        &mut self,
+        index: u64,
+        stream: Stream,
+        more: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let Pending { tag, waiting, half_lines, .. } = self.pending.entry(index).or_default();
+        let write = |sink: &mut dyn Write| {
+            if let Some(mut half) = half_lines[stream as usize].take() {
+                half.rewind().and_then(|()| io::copy(&mut half, sink))?;
+            }
+            more(sink)
+        };
+        if !self.options.keeps_order || index == self.due {
+            return write(&mut Tagged::new(&mut self.screen, stream, tag));
+        }
+        let start = self.backlog.end();
+        write(&mut self.backlog)?;
+        match (waiting.last_mut(), start..self.backlog.end()) {
+            (_, part) if part.is_empty() => {}
+            (Some((last, before)), part) if (*last, before.end) == (stream, start) => {
+                before.end = part.end
+            }
+            (_, part) => waiting.push((stream, part)),
+        }
+        Ok(())
+    }
+
+    /// Prints what a command has in the backlog, and returns whether it has ended.
     fn print(&mut self, index: u64) -> io::Result<bool> {
-        let Some(Pending { tag, live, ended }) = self.pending.get_mut(&index) else {
+        let Some(Pending { tag, waiting, ended, .. }) = self.pending.get_mut(&index) else {
             return Ok(false);
         };
-        for (stream, held) in [Stream::Stdout, Stream::Stderr].into_iter().zip(live) {
-            let Some(Held { lines, rest }) = held else { continue };
-            let mut sink = Tagged::new(&mut self.screen, stream, tag);
-            drain(lines, &mut sink)?;
-            ended.is_some().then(|| drain(rest, &mut sink)).transpose()?;
+        for (stream, part) in waiting.drain(..) {
+            self.backlog.take(part, &mut Tagged::new(&mut self.screen, stream, tag))?;
         }
-        let Some((command, output, entry)) = ended.take() else { return Ok(false) };
+        let Some((command, entry)) = ended.take() else { return Ok(false) };
         self.pending.remove(&index);
-        let streams = output
-            .iter()
-            .flat_map(|it| [(Stream::Stdout, it.stdout()), (Stream::Stderr, it.stderr())]);
-        for (stream, contents) in streams {
-            contents.copy_to(&mut Tagged::new(&mut self.screen, stream, command.label().2))?;
-        }
         self.options.joblog.iter_mut().for_each(|log| log.note(&command, &entry));
         Ok(true)
     }
@@ -239,25 +280,4 @@ fn entry_for(output: &CommandOutput, has_failed: bool) -> Entry {
         exit: if has_failed && !has_status { -1 } else { exit },
         signal,
     }
-}
-
-impl Held {
-    fn new() -> Self {
-        Self { lines: SpooledTempFile::new(HELD_BYTES), rest: SpooledTempFile::new(HELD_BYTES) }
-    }
-
-    fn add(&mut self, data: &[u8]) -> io::Result<()> {
-        let (lines, rest) = data.split_at(memchr::memrchr(b'\n', data).map_or(0, |end| end + 1));
-        if !lines.is_empty() {
-            drain(&mut self.rest, &mut self.lines)?;
-            self.lines.write_all(lines)?;
-        }
-        self.rest.write_all(rest)
-    }
-}
-
-fn drain(spool: &mut SpooledTempFile, sink: &mut impl Write) -> io::Result<()> {
-    let mut full = std::mem::replace(spool, SpooledTempFile::new(HELD_BYTES));
-    full.rewind()?;
-    io::copy(&mut full, sink).map(drop)
 }

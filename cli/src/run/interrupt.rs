@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    sync::{Arc, OnceLock},
+    sync::{Arc, Mutex, OnceLock},
     thread,
     time::Duration,
 };
@@ -15,6 +15,14 @@ const PATIENCE: Duration = Duration::from_secs(3);
 
 /// The exit status for the signal that has come, if one has.
 pub type Interruption = Arc<OnceLock<u8>>;
+
+static DEFERRAL: Mutex<()> = Mutex::new(());
+
+/// Does work that an exit would leave half done.
+pub fn defer<T>(work: impl FnOnce() -> T) -> T {
+    let _held = DEFERRAL.lock();
+    work()
+}
 
 /// Aborts the batches on SIGINT or SIGTERM.
 pub fn watch(batches: Vec<BatchControl>) -> io::Result<Interruption> {
@@ -32,7 +40,7 @@ pub fn watch(batches: Vec<BatchControl>) -> io::Result<Interruption> {
         let status = *status.get_or_init(|| 128 + kind.as_raw_value() as u8);
         batches.iter().for_each(BatchControl::abort);
         let _ = tokio::time::timeout(PATIENCE, interrupt.recv()).await;
-        std::process::exit(status.into());
+        defer(|| std::process::exit(status.into()));
     };
     thread::Builder::new().name("jinni-signals".into()).spawn(move || runtime.block_on(watch))?;
     Ok(interruption)

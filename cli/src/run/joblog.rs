@@ -18,6 +18,8 @@ use jinni::{Command, command::shown};
 use super::lines::decoded;
 
 const HEADER: &str = "Seq\tHost\tStarttime\tJobRuntime\tSend\tReceive\tExitval\tSignal\tCommand";
+/// Ends a line that was found unfinished, whose command may be the start of another.
+const TORN: &[u8] = b"\t(unfinished line)";
 /// A command is under 2 MiB, and quoting may treble it.
 const LINE_BYTES: u64 = 8 << 20;
 
@@ -69,7 +71,7 @@ impl Joblog {
             let pending = match (size, last) {
                 (0, _) => format!("{HEADER}\n").into(),
                 (_, [b'\n']) => Vec::new(),
-                _ => b"\n".into(),
+                _ => [TORN, b"\n"].concat(),
             };
             // What is appended is UTF-8.
             let mut start = [0; 2];
@@ -121,10 +123,11 @@ impl Finished {
                 break;
             }
             // A title ends in a quote if its last word ends in a space.
-            let line = line.trim_ascii();
+            let (is_whole, line) = (line.ends_with(b"\n"), line.trim_ascii());
             match fields(line) {
                 _ if line == HEADER.as_bytes() => has_header = true,
-                Some((is_success, title)) if is_success || !retries_failed => {
+                _ if line.ends_with(TORN) => {}
+                Some((is_success, title)) if is_whole && (is_success || !retries_failed) => {
                     finished.hashes.push(finished.hasher.hash_one(title));
                 }
                 Some(_) => {}
@@ -195,6 +198,16 @@ mod tests {
         for log in saved.iter().chain([&log]) {
             assert_eq!(excused(log, false).unwrap(), [true, true, true, true, false]);
             assert_eq!(excused(log, true).unwrap(), [true, false, false, true, false]);
+        }
+    }
+
+    #[test]
+    fn a_line_that_was_cut_short_excuses_nothing_even_once_the_log_has_grown() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, format!("{HEADER}\n1\ta\t1.0\t0.1\t0\t0\t0\t0\tprocess 12")).unwrap();
+        for _ in 0..2 {
+            assert!(Finished::read(file.path(), false).unwrap().is_empty());
+            Joblog::open(file.path(), true).unwrap();
         }
     }
 

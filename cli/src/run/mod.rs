@@ -1,5 +1,6 @@
 //! `jinni run`: GNU parallel over the grid.
 
+mod backlog;
 pub mod collect;
 mod commands;
 mod halt;

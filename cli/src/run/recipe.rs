@@ -31,7 +31,9 @@ pub struct Recipe {
     return_count: usize,
     tag: Option<Template>,
     variables: Vec<(OsString, OsString)>,
-    workdir: Option<PathBuf>,
+    workdir: Option<Template>,
+    /// What a relative workdir is below.
+    here: PathBuf,
     base_files: Vec<OsString>,
     setup: Option<OsString>,
 }
@@ -72,6 +74,12 @@ impl Recipe {
         }
         let line = words.join(&b' ');
         if args.shell {
+            let document = memchr::memmem::find(&line, b"<<").map(|at| &line[at..]);
+            let body = document.and_then(|it| it.splitn(2, |byte| *byte == b'\n').nth(1));
+            ensure!(
+                !body.is_some_and(|body| has_placeholder(&body)),
+                "a placeholder cannot be quoted into or after a here-document; begin with x={{}} and use $x"
+            );
             words = vec![&line];
         }
 
@@ -88,9 +96,10 @@ impl Recipe {
             paths: paths.iter().map(|path| Template::parse(path, width, &[])).collect(),
             input_count: inputs.len(),
             return_count: args.returns.len(),
-            tag: tag.map(|tag| Template::parse(tag.as_bytes(), width, &[])),
+            tag: tag.map(|tag| Template::parse(&with_tabs(tag.as_bytes()), width, &[])),
             variables: variables(&args.env)?,
-            workdir: args.workdir.map(std::path::absolute).transpose()?,
+            here: if args.workdir.is_some() { env::current_dir()? } else { PathBuf::new() },
+            workdir: args.workdir.map(|it| Template::parse(it.as_os_str().as_bytes(), width, &[])),
             setup: args.setup.map(|line| beside_base_files(&line, &base_paths)),
             base_files: args.basefile,
         })
@@ -126,12 +135,13 @@ impl Recipe {
         command = self.variables.iter().fold(command, |it, (name, value)| it.env(name, value));
         let tag =
             self.tag.as_ref().map(|tag| [tag.words(&here).join(&b' '), b"\t".into()].concat());
+        let workdir = |it: &Template| self.here.join(text(&it.words(&here).join(&b' ')));
         let both = |path: &Template| path.words(&there).into_iter().zip(path.words(&here));
         Draft {
             title,
             tag: tag.unwrap_or_default(),
             number,
-            command: self.workdir.iter().fold(command, Command::workdir),
+            command: self.workdir.iter().map(workdir).fold(command, Command::workdir),
             inputs: inputs.iter().flat_map(|path| path.words(&here)).collect(),
             returns: others[..self.return_count].iter().flat_map(both).collect(),
         }
@@ -157,12 +167,23 @@ impl Draft {
     /// Reads its input files.
     pub fn finish(self, base: Option<&Base>) -> Command {
         let mut command = base.into_iter().fold(self.command, Command::base);
-        command = self.inputs.iter().map(|path| text(path)).fold(command, Command::input);
+        // First, so that a file that is edited while it is being read is not replaced.
         for (there, here) in &self.returns {
             command = command.returns_to(inside(Path::new(text(there))), text(here));
         }
+        command = self.inputs.iter().map(|path| text(path)).fold(command, Command::input);
         command.labelled(self.number, self.title, self.tag)
     }
+}
+
+/// `\t` is a tab, as it is to GNU parallel.
+fn with_tabs(text: &[u8]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    for byte in text {
+        let is_tab = *byte == b't' && bytes.pop_if(|last| *last == b'\\').is_some();
+        bytes.push(if is_tab { b'\t' } else { *byte });
+    }
+    bytes
 }
 
 fn text(bytes: &[u8]) -> &OsStr {

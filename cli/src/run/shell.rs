@@ -14,7 +14,7 @@ pub struct ShellLine {
     pub variables: Vec<(String, Vec<u8>)>,
     /// The same with the values quoted into it, for people and logs.
     pub title: Vec<u8>,
-    /// The quotes, brackets and backticks that are open.
+    /// The quotes, brackets, backticks and comment that are open.
     open: Vec<u8>,
     is_escaped: bool,
     follows_value: bool,
@@ -52,6 +52,7 @@ impl ShellLine {
 
     fn add(&mut self, byte: u8) {
         let follows_dollar = self.line.last() == Some(&b'$');
+        let begins_word = self.line.last().is_none_or(|last| b" \t\n;&|(".contains(last));
         self.line.push(byte);
         self.title.push(byte);
         match (self.open.last().copied(), byte) {
@@ -59,7 +60,9 @@ impl ShellLine {
             (Some(b'\''), b'\'') | (Some(b'"'), b'"') | (Some(b'`'), b'`') | (Some(b'('), b')') => {
                 self.open.pop();
             }
-            (Some(b'\''), _) => {}
+            (Some(b'#'), b'\n') => _ = self.open.pop(),
+            (Some(b'\'' | b'#'), _) => {}
+            (None | Some(b'('), b'#') if begins_word => self.open.push(byte),
             (_, b'\\') => self.is_escaped = true,
             (Some(b'"'), b'\'') => {}
             (Some(b'"'), b'(') if !follows_dollar => {}
@@ -99,6 +102,8 @@ mod tests {
         let lines = [
             "printf %s {}",
             "printf %s '{}'",
+            "# 5\" disks\nprintf %s {}",
+            ": a#'#' # don't\nprintf %s {}",
             r#"printf %s "{}""#,
             r#"x="$(printf %s {}; echo .)"; printf %s "${x%.}""#,
             r#": \' "'" '"' "(" && printf %s {}>&1"#,

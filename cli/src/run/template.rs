@@ -48,6 +48,10 @@ impl Template {
         while let rest @ [first, ..] = &text[at..] {
             let is_inside = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-".contains(byte);
             let is_start = text[..at].last().is_none_or(|it| !is_inside(it) && !b"/}".contains(it));
+            // As in `-I/opt/include`.
+            let word = text[..at].rsplit(u8::is_ascii_whitespace).next();
+            let is_start =
+                is_start || matches!(word, Some([b'-', flag]) if flag.is_ascii_alphabetic());
             let is_here = |path: &&[u8]| {
                 let after = rest.strip_prefix(path.strip_suffix(b"/").unwrap_or(path));
                 path.len() > 1 && after.is_some_and(|it| !it.first().is_some_and(is_inside))
@@ -203,7 +207,11 @@ mod tests {
 
     #[test]
     fn an_absolute_path_that_travels_is_found_wherever_it_begins() {
-        let expanded = expand("/opt/t/run --in=/opt/t /opt/tt /x/opt/t", &[], &[b"/opt/t/"]);
-        assert_eq!(expanded, ".jinni-root/opt/t/run --in=.jinni-root/opt/t /opt/tt /x/opt/t");
+        let expanded =
+            expand("/opt/t/run -I/opt/t --in=/opt/t /opt/tt /x/opt/t", &[], &[b"/opt/t/"]);
+        assert_eq!(
+            expanded,
+            ".jinni-root/opt/t/run -I.jinni-root/opt/t --in=.jinni-root/opt/t /opt/tt /x/opt/t"
+        );
     }
 }

@@ -106,3 +106,14 @@ fn on_a_terminal_the_command_runs_once_and_a_bar_shows_rate_and_time_left() {
     assert!(screen.contains("0/1, 0.0/min, ? left"), "{screen}");
     assert_eq!(screen.matches("once-1").count(), 1, "{screen}");
 }
+
+#[test]
+fn a_command_that_has_done_work_is_not_repeated_for_a_missing_program() {
+    let script = "run --shell 'echo worked >&2; no-such-program' ::: 1";
+    Desk::new().fails(script, 1, &["worked\n", "exit status 127"]);
+}
+
+#[test]
+fn a_placeholder_in_a_here_document_is_refused() {
+    Desk::new().fails(r"run --shell $'cat <<E\n{}\nE' ::: a", 255, &["here-document"]);
+}

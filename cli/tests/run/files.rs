@@ -90,3 +90,25 @@ fn the_manuals_python_example_runs_with_its_pinned_requirement() {
     "#;
     Desk::new().prints(&format!("{prelude}{}", example.unwrap()), "0.9.0 north\n0.9.0 south\n");
 }
+
+#[test]
+fn a_link_is_written_through_and_one_path_may_be_spelled_twice() {
+    let desk = Desk::new();
+    let script = "echo old > real; ln -s real link
+        run --return {} --return ./{} --return z --shell 'echo new > {}; touch z' ::: link
+        test -L link; cat real z";
+    desk.prints(script, "new\n");
+    let below = "mkdir d; ln -s ../real d/link; run --transfer --return {} true ::: d";
+    desk.fails(below, 1, &["d/link is a symbolic link"]);
+}
+
+#[test]
+fn a_file_written_during_the_job_is_replaced_only_by_a_command_that_was_sent_it() {
+    let desk = Desk::new();
+    let job = "{ echo first; until_ test -e first; echo mine > late; echo late; } \
+        | run --return {} --shell 'echo new >> {}'";
+    desk.fails(job, 1, &["late has changed here"]);
+    let edits = "echo a > first; { echo first; until_ grep -q new first; echo mine > late; echo late; } \
+        | run --transfer --return {} --shell 'echo new >> {}'; cat late";
+    desk.prints(edits, "mine\nnew\n");
+}

@@ -9,7 +9,7 @@ const PRELUDE: &str = r#"
 "#;
 
 /// Each is run with `run` as either program, which must print the same and exit alike.
-const CASES: [&str; 22] = [
+const CASES: [&str; 23] = [
     r#"run -k echo {} {.} {/} {//} {/.} {#} ::: "${paths[@]}""#,
     r#"run -k --dry-run echo {} {.} {/} {//} {/.} ::: "${paths[@]}""#,
     r#"run -k 'printf "<%s>"' :::: odd; run -k --dry-run echo < odd"#,
@@ -21,6 +21,7 @@ const CASES: [&str; 22] = [
     r"run -k --colsep '\s*,\s*' --tagstring {#}:{1} echo {} :::: table",
     r#"run -k --tag 'printf "a\n\nb"; echo {} >&2' ::: 1 2 2> err; cat err"#,
     "run -k --line-buffer --tag seq ::: 3 1 2",
+    r"run -k --tagstring 'x\t{}' --wd {} pwd -P '#' ::: /usr /",
     "run -k exit ::: 0 1 2 0",
     "seq 105 | run false",
     "run -j1 --halt now,fail=1 'echo {}; exit {}' ::: 0 5 6",

@@ -92,6 +92,9 @@ struct Shared {
 
 #[derive(Default)]
 struct State {
+    /// Weak, and held only under the lock, so that the grid ends on the consumer's thread even if
+    /// the feeder is stuck in its iterator.
+    lane: Weak<Lane>,
     unanswered: FxHashMap<u64, (Command, u64)>,
     /// Those whose end the consumer has not dealt with.
     unsettled: usize,
@@ -113,16 +116,16 @@ impl Grid {
         let mut spec = self.for_commands().spec().clone();
         (spec.policy.listened, spec.policy.live) = (options.live, options.live);
         let (lane, shared) = (self.lane.cousin(spec), Arc::<Shared>::default());
-        shared.state.lock().at_once = options.at_once;
+        *shared.state.lock() =
+            State { lane: Arc::downgrade(&lane), at_once: options.at_once, ..State::default() };
         lane.expect(options.expected.unwrap_or(0) as usize);
-        // A feeder that is stuck in its iterator must not keep the grid open.
-        let (weak, feeder) = (Arc::downgrade(&lane), shared.clone());
+        let feeder = shared.clone();
         let feed = move || {
             let feeder = scopeguard::guard(BatchControl(feeder), |control| control.close());
             let mut encoder = Encoder::default();
             for (command, index) in commands.zip(0..) {
                 let submission = encoder.encode(index, None, &command);
-                if !feeder.0.admit(index, command, submission, &weak) {
+                if !feeder.0.admit(index, command, submission) {
                     return;
                 }
             }
@@ -144,13 +147,12 @@ impl Grid {
 
 impl Shared {
     /// Submits a command once there is credit. False if the batch has been closed.
-    fn admit(&self, index: u64, mut command: Command, task: Submission, lane: &Weak<Lane>) -> bool {
+    fn admit(&self, index: u64, mut command: Command, task: Submission) -> bool {
         let words = command.message.words.iter().map(|word| 3 * word.len() as u64).sum::<u64>();
         let cost = COMMAND_BYTES + words + (4 * command.input_bytes()).min(BULK_BYTES);
         command.lighten();
         let mut state = self.state.lock();
-        // The lane is held only under the lock, so that the grid never ends on this thread.
-        while let Some(lane) = (!state.is_closed).then(|| lane.upgrade()).flatten() {
+        while let Some(lane) = state.lane.upgrade().filter(|_| !state.is_closed) {
             let credit = CREDIT_BYTES + lane.client().slots() as u64 * SLOT_CREDIT_BYTES;
             if state.cost < credit && state.at_once.is_none_or(|most| state.unsettled < most.max(1))
             {
@@ -182,9 +184,17 @@ impl BatchControl {
         self.0.has_room.notify_one();
     }
 
-    /// The batch ends now, with no more reports.
+    /// Its commands are killed now. It reports those that have already ended, and ends.
     pub fn abort(&self) {
-        self.0.state.lock().is_aborted = true;
+        let mut state = self.0.state.lock();
+        state.is_closed = true;
+        if let Some(lane) =
+            std::mem::take(&mut state.lane).upgrade().filter(|_| !state.unanswered.is_empty())
+        {
+            lane.abandon();
+        }
+        state.is_aborted = true;
+        drop(state);
         self.close();
     }
 }
@@ -222,7 +232,7 @@ impl futures::Stream for Batch {
         shared.consumer.register(cx.waker());
         let mut state = shared.state.lock();
         this.settle(&mut state);
-        if state.is_aborted || (state.is_closed && state.unsettled == 0) {
+        if state.is_closed && state.unsettled == 0 {
             return Poll::Ready(None);
         }
         if this.ready.is_empty() {
@@ -240,12 +250,17 @@ impl futures::Stream for Batch {
                 let index = answer.id;
                 let Some((command, cost)) = state.unanswered.remove(&index) else { continue };
                 let result = answer.decode::<Command>();
+                if state.is_aborted && matches!(result, Err(Error::Cancelled)) {
+                    continue;
+                }
                 let size = result.as_ref().map_or(0, |output| output.size().min(BULK_BYTES));
                 state.cost += size;
                 this.ready.push_back((Report::Ended { index, command, result }, cost + size));
             }
         }
-        let Some((report, cost)) = this.ready.pop_front() else { return Poll::Pending };
+        let Some((report, cost)) = this.ready.pop_front() else {
+            return if state.is_aborted { Poll::Ready(None) } else { Poll::Pending };
+        };
         if let Report::Ended { index, .. } = report {
             this.last = Some((index, cost));
         }
@@ -256,8 +271,5 @@ impl futures::Stream for Batch {
 impl Drop for Batch {
     fn drop(&mut self) {
         self.control().abort();
-        if !self.shared.state.lock().unanswered.is_empty() {
-            self.lane.abandon();
-        }
     }
 }

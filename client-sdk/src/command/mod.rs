@@ -128,7 +128,8 @@ impl Command {
     }
 
     /// Asks for a file or folder that the command makes [inside] its scratch folder. A command that
-    /// does not make it has failed. A [`Placer`] then puts it at `path`.
+    /// does not make it has failed. A [`Placer`] then puts it at `path`, unless what
+    /// is there changes from now on. For a file that is also an input, call this first.
     pub fn returns(self, path: impl AsRef<Path>) -> Self {
         self.returns_to(inside(path.as_ref()), &path)
     }
@@ -142,7 +143,7 @@ impl Command {
             path: to_wire(path.as_ref()),
             destination: to_wire(destination.as_ref()),
             asked: nanos_since_1970(SystemTime::now()),
-            replaces: destination.as_ref().symlink_metadata().ok().as_ref().and_then(placer::stamp),
+            replaces: destination.as_ref().metadata().ok().as_ref().and_then(placer::stamp),
         });
         self
     }

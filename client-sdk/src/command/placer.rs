@@ -5,24 +5,28 @@ use std::{
     io,
     os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Component, Path, PathBuf},
+    time::SystemTime,
 };
 
-use jinni_proto::v1::{FileStamp, Return};
+use jinni_proto::v1::{FileStamp, PackedFile, Return};
 use rustc_hash::FxHashSet;
 use tempfile::TempPath;
 
 use super::{
     Command, CommandOutput, Contents,
-    paths::{as_path, shown, to_wire},
+    paths::{as_path, nanos_since_1970, shown, to_wire},
 };
 
 /// Why a command's files are not in place.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum PlaceError {
-    /// The host sent a path that was not asked for, or that leads through a link.
+    /// The host sent a path that was not asked for.
     #[error("{} is not among the files that it may return", name(.0))]
     Unasked(PathBuf),
+    /// A link here is in the way, below a returned folder, or leads nowhere.
+    #[error("{} is a symbolic link here, and is left as it is", name(.0))]
+    Link(PathBuf),
     /// This placer has already put another command's file there.
     #[error("another task has returned {} too", name(.0))]
     Clash(PathBuf),
@@ -43,63 +47,84 @@ fn name(path: &Path) -> String {
 pub struct Placer {
     /// Device and inode of each file so far, since one file may have many paths.
     placed: FxHashSet<(u64, u64)>,
+    /// When the job began.
+    since: Option<i64>,
 }
 
 /// A file that is written, and has only to take its name.
 struct Staged<'a> {
     file: TempPath,
     identity: (u64, u64),
-    target: PathBuf,
+    target: Target<'a>,
+}
+
+struct Target<'a> {
+    path: PathBuf,
     asked: &'a Return,
+    /// Whether it is inside what was asked for.
+    is_below: bool,
 }
 
 impl Placer {
+    /// For a job that began at `start`, and makes its commands as it goes. A file that has changed
+    /// since then is replaced only by a command that was sent it.
+    pub fn since(start: SystemTime) -> Self {
+        Self { since: Some(nanos_since_1970(start)), ..Self::default() }
+    }
+
     /// Puts each file that `command` [returns](Command::returns) in its place. If any of them is
     /// refused, none is placed.
     pub fn place(&mut self, command: &Command, output: &CommandOutput) -> Result<(), PlaceError> {
         let entries = output.entries().map(|(path, contents, is_executable)| {
             Ok((destination(&command.message.returns, path)?, contents, is_executable))
         });
+        let mut entries = entries.collect::<Result<Vec<_>, _>>()?;
+        let mut seen = FxHashSet::default();
+        entries.retain(|(target, ..)| seen.insert(Path::new(".").join(&target.path)));
         let (mut staged, mut folders) = (Vec::new(), Vec::new());
-        for ((target, asked), contents, is_executable) in entries.collect::<Result<Vec<_>, _>>()? {
-            match contents.map(|contents| stage(&target, contents, is_executable)) {
-                Some(Ok((file, identity))) => staged.push(Staged { file, identity, target, asked }),
-                Some(Err(cause)) => return Err(PlaceError::Io(target, cause)),
-                None => folders.push(target),
+        for (target, contents, is_executable) in entries {
+            match contents.map(|contents| stage(&target.path, contents, is_executable)) {
+                Some(Ok((file, identity))) => staged.push(Staged { file, identity, target }),
+                Some(Err(cause)) => return Err(PlaceError::Io(target.path, cause)),
+                None => folders.push(target.path),
             }
         }
         // Only now, since writing may have taken long.
-        let replaces = staged.iter().map(|it| self.check(it)).collect::<Result<Vec<_>, _>>()?;
+        let replaces =
+            staged.iter().map(|it| self.check(command, it)).collect::<Result<Vec<_>, _>>()?;
         for folder in folders {
             fs::create_dir_all(&folder).map_err(|cause| PlaceError::Io(folder, cause))?;
         }
-        for (Staged { file, identity, target, .. }, replaces) in staged.into_iter().zip(replaces) {
+        for (Staged { file, identity, target }, replaces) in staged.into_iter().zip(replaces) {
             // The staged file's path is absolute, which can lead through another mount of the folder.
-            let path = file.with_file_name(target.file_name().unwrap_or_default());
+            let path = file.with_file_name(target.path.file_name().unwrap_or_default());
             let renamed = if replaces { file.persist(path) } else { file.persist_noclobber(path) };
-            renamed.map_err(|failure| PlaceError::Io(target, failure.error))?;
+            renamed.map_err(|failure| PlaceError::Io(target.path, failure.error))?;
             self.placed.insert(identity);
         }
         Ok(())
     }
 
     /// Whether there is a file to replace. The new one gets its permissions.
-    fn check(&self, Staged { file, target, asked, .. }: &Staged<'_>) -> Result<bool, PlaceError> {
+    fn check(&self, command: &Command, staged: &Staged<'_>) -> Result<bool, PlaceError> {
+        let Staged { file, target: Target { path: target, asked, is_below }, .. } = staged;
         let Ok(old) = target.symlink_metadata() else { return Ok(false) };
-        let is_unchanged = match target == as_path(&asked.destination) {
-            true => stamp(&old) == asked.replaces,
-            // What a returned folder would hold was not known.
-            false => nanos(old.ctime(), old.ctime_nsec()) < asked.asked,
-        };
+        let changed = nanos(old.ctime(), old.ctime_nsec());
+        let is_asked = |input: &PackedFile| as_path(&asked.path).starts_with(as_path(&input.path));
+        let was_sent = || command.message.inputs.iter().any(is_asked);
+        // What a returned folder would hold was not known, so its files have no stamps.
+        let is_as_asked =
+            if *is_below { changed < asked.asked } else { stamp(&old) == asked.replaces };
+        let is_unchanged = is_as_asked && (self.since.is_none_or(|it| changed < it) || was_sent());
         if old.is_dir() {
             Err(PlaceError::Io(target.clone(), io::ErrorKind::IsADirectory.into()))
-        } else if !old.is_file() && !old.is_symlink() {
+        } else if !old.is_file() {
             Err(PlaceError::Io(target.clone(), io::Error::other("it is not a regular file")))
         } else if self.placed.contains(&(old.dev(), old.ino())) {
             Err(PlaceError::Clash(target.clone()))
         } else if is_unchanged {
             // A private file stays private. Some file systems have no permissions to set.
-            if let (true, Ok(new)) = (old.is_file(), file.metadata()) {
+            if let Ok(new) = file.metadata() {
                 let run_bits = new.mode() & (old.mode() >> 2) & 0o111;
                 let _ = fs::set_permissions(
                     file,
@@ -114,23 +139,24 @@ impl Placer {
 }
 
 /// Where the file that a host calls `path` belongs.
-fn destination<'a>(
-    returns: &'a [Return],
-    path: &Path,
-) -> Result<(PathBuf, &'a Return), PlaceError> {
+fn destination<'a>(returns: &'a [Return], path: &Path) -> Result<Target<'a>, PlaceError> {
     let below = |asked: &'a Return| Some((path.strip_prefix(as_path(&asked.path)).ok()?, asked));
     let nearest = returns.iter().filter_map(below).min_by_key(|(rest, _)| rest.as_os_str().len());
     let unasked = || PlaceError::Unasked(path.into());
     let (rest, asked) = nearest.ok_or_else(unasked)?;
     let mut target = as_path(&asked.destination).to_owned();
-    for (depth, part) in rest.components().enumerate() {
-        // The user's own path may be a link, but none below it is followed.
-        if !matches!(part, Component::Normal(_)) || (depth > 0 && target.is_symlink()) {
-            return Err(unasked());
-        }
-        target.push(part);
+    // The user's own path may be a link, but none below it is followed or replaced.
+    if target.is_symlink() {
+        target = fs::canonicalize(&target).map_err(|_| PlaceError::Link(target))?;
     }
-    Ok((target, asked))
+    for part in rest.components() {
+        let Component::Normal(name) = part else { return Err(unasked()) };
+        target.push(name);
+        if target.is_symlink() {
+            return Err(PlaceError::Link(target));
+        }
+    }
+    Ok(Target { path: target, asked, is_below: !rest.as_os_str().is_empty() })
 }
 
 fn stage(
@@ -167,7 +193,7 @@ fn nanos(seconds: i64, nanos: i64) -> i64 {
 
 #[cfg(test)]
 mod tests {
-    use jinni_proto::v1::{CommandResult, PackedFile};
+    use jinni_proto::v1::CommandResult;
 
     use super::*;
 
@@ -189,7 +215,10 @@ mod tests {
         let absolute = elsewhere.join("a");
         for path in ["a", "outer", "out/../elsewhere/a", "out/link/a", absolute.to_str().unwrap()] {
             let placed = Placer::default().place(&command, &returning(&["out/fine", path]));
-            assert!(matches!(placed, Err(PlaceError::Unasked(_))), "{path}: {placed:?}");
+            assert!(
+                matches!(placed, Err(PlaceError::Unasked(_) | PlaceError::Link(_))),
+                "{path}: {placed:?}"
+            );
         }
         let count = |folder: &Path| fs::read_dir(folder).unwrap().count();
         assert_eq!([folder.path(), &out, &elsewhere].map(count), [2, 1, 0]);

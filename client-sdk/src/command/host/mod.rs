@@ -37,6 +37,10 @@ use crate::runner::{Station, path};
 const LAST_WORDS_BYTES: usize = 1024;
 /// What a shell, `env` or the dynamic linker exits with when it lacks a program or a library.
 const NOT_FOUND: u32 = 127;
+/// A command that has run for longer has done work, and is not repeated for what it then lacks.
+const QUICK: Duration = Duration::from_secs(5);
+/// A host whose set-up has stalled must not hold its commands for ever.
+const SETUP_LIMIT: Duration = Duration::from_secs(3600);
 
 /// Why a command did not run.
 enum Refusal {
@@ -129,9 +133,13 @@ impl Executor {
         let Self { station, policy, dock, .. } = self;
         let timeout =
             (policy.timeout_nanos > 0).then(|| Duration::from_nanos(policy.timeout_nanos));
-        let mut result = self.processes.run(&order, timeout, |stream, data| {
+        let returns: Vec<_> =
+            command.returns.iter().map(|it| folder.join(as_path(&it.path))).collect();
+        let mut result = self.processes.run(&order, timeout, &returns, |stream, data| {
             if !policy.listened {
-                return spools[stream].write(data, dock);
+                return spools[stream]
+                    .write(data, dock)
+                    .inspect_err(|_| spools[stream].cut_short());
             }
             has_printed |= stream == 0;
             let (kind, data) = ([Kind::Stdout, Kind::Stderr][stream].into(), data.to_vec().into());
@@ -145,9 +153,6 @@ impl Executor {
         }
 
         let mut cargo = Cargo::new(dock, id);
-        if result.trouble() == Trouble::OutputLost {
-            spools.iter_mut().for_each(Spool::cut_short);
-        }
         let unstored = |cause| Refusal::Invalid(format!("its output cannot be stored: {cause}"));
         let [stdout, stderr] = spools.map(|spool| cargo.load(spool).map_err(unstored));
         (result.stdout, result.stderr) = (stdout?, stderr?);
@@ -191,7 +196,7 @@ impl Executor {
                 setup: Some(setup),
                 number: 0,
             };
-            let ran = self.processes.run(&order, None, |_, _| Ok(()));
+            let ran = self.processes.run(&order, Some(SETUP_LIMIT), &[], |_, _| Ok(()));
             self.scratch.clear();
             let complaint = ran?.complaint();
             complaint.map_or(Ok(()), |it| Err(Refusal::Unfit(format!("its set-up failed: {it}"))))
@@ -205,17 +210,19 @@ impl Processes {
         &mut self,
         order: &Order<'_>,
         timeout: Option<Duration>,
+        returns: &[PathBuf],
         mut hear: impl FnMut(usize, &[u8]) -> io::Result<()>,
     ) -> Result<CommandResult, Refusal> {
         self.watcher.prepare();
         let (started, clock, mut last_words) = (SystemTime::now(), Instant::now(), Vec::new());
-        let ending = self.watcher.follow(self.launcher.launch(order)?, timeout, |stream, data| {
-            if stream == 1 {
-                last_words.extend(&data[data.len().saturating_sub(LAST_WORDS_BYTES)..]);
-                last_words.drain(..last_words.len().saturating_sub(LAST_WORDS_BYTES));
-            }
-            if data.is_empty() { Ok(()) } else { hear(stream, data) }
-        });
+        let ending =
+            self.watcher.follow(self.launcher.launch(order)?, timeout, returns, |stream, data| {
+                if stream == 1 {
+                    last_words.extend(&data[data.len().saturating_sub(LAST_WORDS_BYTES)..]);
+                    last_words.drain(..last_words.len().saturating_sub(LAST_WORDS_BYTES));
+                }
+                if data.is_empty() { Ok(()) } else { hear(stream, data) }
+            });
         let Ending { status, cut_short } = ending.map_err(|it| Refusal::Invalid(it.to_string()))?;
         let mut result = CommandResult {
             exit_code: status.exit_status().unwrap_or(0) as u32,
@@ -225,10 +232,14 @@ impl Processes {
             last_words: last_words.into(),
             ..CommandResult::default()
         };
+        let unawaited =
+            |what| format!("it exited while a child was still {what}; have it wait for that");
         let (trouble, explanation) = match cut_short {
             None => return Ok(result),
             Some(Cut::TimedOut(limit)) => (Trouble::TimedOut, format!("timed out after {limit:?}")),
             Some(Cut::OutOfMemory) => (Trouble::OutOfMemory, "killed for lack of memory".into()),
+            Some(Cut::LeftPrinting) => (Trouble::OutputLost, unawaited("printing")),
+            Some(Cut::LeftWriting) => (Trouble::NotReturned, unawaited("using a file to return")),
             Some(Cut::Output(cause)) => {
                 (Trouble::OutputLost, format!("killed, since its output cannot be kept: {cause}"))
             }
@@ -242,10 +253,12 @@ fn blame(result: &mut CommandResult, trouble: Trouble, explanation: String) {
     (result.trouble, result.explanation) = (trouble.into(), explanation);
 }
 
-/// What the host lacks, if a shell or an interpreter has said that it cannot find something.
+/// What the host lacks, if the command has said at once, and said only, that something is missing.
 fn lack(result: &CommandResult) -> Option<String> {
-    let words =
-        (result.exit_code == NOT_FOUND).then(|| String::from_utf8_lossy(&result.last_words))?;
-    let line = words.lines().next_back()?;
-    (line.contains("not found") || line.contains("No such file")).then(|| line.to_owned())
+    let is_quick = Duration::from_nanos(result.runtime_nanos) < QUICK;
+    let is_all = (1..LAST_WORDS_BYTES).contains(&result.last_words.len());
+    let words = (result.exit_code == NOT_FOUND && is_quick && is_all)
+        .then(|| String::from_utf8_lossy(&result.last_words))?;
+    let is_lack = |line: &str| line.contains("not found") || line.contains("No such file");
+    words.lines().all(is_lack).then(|| words.trim().replace('\n', "; "))
 }

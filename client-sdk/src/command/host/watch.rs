@@ -3,6 +3,7 @@
 use std::{
     fs,
     io::{self, PipeReader, Read},
+    path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
@@ -19,6 +20,8 @@ const GLANCE: Duration = Duration::from_millis(50);
 const LINGER: Duration = Duration::from_millis(500);
 /// From asking a command that is out of time to end, until it is killed.
 const GRACE: Duration = Duration::from_millis(300);
+/// How long a killed process may take to go. One that is stuck in the kernel is then given up on.
+const DYING: Duration = Duration::from_secs(5);
 const READ_BYTES: usize = 64 << 10;
 /// The count of kills for memory that a command is compared with is no older than this.
 const COUNT_LIFETIME: Duration = Duration::from_secs(1);
@@ -34,6 +37,10 @@ pub(super) enum Cut {
     TimedOut(Duration),
     OutOfMemory,
     Output(io::Error),
+    /// It has exited, and left a process that was still printing.
+    LeftPrinting,
+    /// It has exited, and left a process that had one of the files to return open.
+    LeftWriting,
 }
 
 pub(super) struct Watcher {
@@ -61,26 +68,34 @@ impl Watcher {
     }
 
     /// `hear` gets what comes from each pipe, with the pipe's index. Its error kills the command.
+    /// `returns` are the files and folders that must be whole when it has ended.
     pub fn follow(
         &mut self,
         (process, pipes): (Pid, [PipeReader; 2]),
         timeout: Option<Duration>,
+        returns: &[PathBuf],
         mut hear: impl FnMut(usize, &[u8]) -> io::Result<()>,
     ) -> io::Result<Ending> {
         let (mut watch, mut pipes) = (Watch { process, exited: None }, pipes.map(Some));
         let (started, mut cut_short) = (Instant::now(), None);
         let (mut limit, mut glanced) = (timeout, started);
         let mut pause = Duration::from_micros(20);
+        // How much has been heard, and how much had been written when the command exited.
+        let (mut heard, mut own_bytes) = (0, None);
         let has_children = loop {
             let is_open = pipes.iter().any(Option::is_some);
             if is_open {
-                if let Err(cause) = self.read(&mut pipes, &mut hear) {
+                let mut count = |index, data: &[u8]| {
+                    heard += data.len() as u64;
+                    hear(index, data)
+                };
+                if let Err(cause) = self.read(&mut pipes, &mut count) {
                     cut_short = Some(Cut::Output(cause));
                     break true;
                 }
             } else {
                 let has_children = watch.reap(limit.is_none() && watch.exited.is_none());
-                if watch.exited.is_some() || !has_children {
+                if !has_children || (watch.exited.is_some() && returns.is_empty()) {
                     break has_children;
                 }
                 std::thread::sleep(pause);
@@ -91,9 +106,18 @@ impl Watcher {
                 continue;
             }
             glanced = now;
-            watch.reap(false);
+            let has_children = watch.reap(false);
+            let unread = || pipes.iter().flatten().flat_map(ioctl_fionread).sum::<u64>();
+            own_bytes = own_bytes.or_else(|| watch.exited.map(|_| heard + unread()));
             match watch.exited {
-                Some((_, at)) if at.elapsed() >= LINGER => break true,
+                Some((_, at)) if at.elapsed() >= LINGER => {
+                    if has_children && is_open && own_bytes < Some(heard + unread()) {
+                        cut_short.get_or_insert(Cut::LeftPrinting);
+                    } else if has_children && is_in_use(returns) {
+                        cut_short.get_or_insert(Cut::LeftWriting);
+                    }
+                    break has_children;
+                }
                 None if let Some(timeout) = limit.filter(|limit| now - started >= *limit) => {
                     if cut_short.is_some() {
                         break true;
@@ -115,7 +139,9 @@ impl Watcher {
                 cut_short = cut_short.or(hear(index, &rest).err().map(Cut::Output));
             }
         }
-        let (status, _) = watch.exited.ok_or_else(|| io::Error::other("its process is lost"))?;
+        let (status, _) = watch
+            .exited
+            .ok_or_else(|| io::Error::other("it had to be killed, and will not die"))?;
         Ok(Ending { status, cut_short: cut_short.or_else(|| self.blame_memory(status)) })
     }
 
@@ -174,14 +200,25 @@ impl Watch {
         }
     }
 
-    /// One that cannot be killed, such as another user's, is given up on.
     fn end_all(&mut self) {
         kill_descendants(getpid());
-        let deadline = Instant::now() + LINGER;
-        while self.reap(true) && Instant::now() < deadline {
-            std::thread::sleep(Duration::from_micros(200));
+        let deadline = Instant::now() + DYING;
+        let mut pause = Duration::from_micros(100);
+        while self.reap(false) && Instant::now() < deadline {
+            std::thread::sleep(pause);
+            pause = GLANCE.min(pause * 2);
         }
     }
+}
+
+/// Whether any process below this one has a file open at or under `paths`. It stops them all.
+fn is_in_use(paths: &[PathBuf]) -> bool {
+    let paths: Vec<_> = paths.iter().flat_map(fs::canonicalize).collect();
+    let descriptors = |process: Pid| fs::read_dir(Path::new("/proc").join(format!("{process}/fd")));
+    let processes = signal_descendants(getpid(), Signal::STOP).into_iter();
+    let mut open =
+        processes.flat_map(descriptors).flatten().flatten().flat_map(|it| fs::read_link(it.path()));
+    open.any(|file| paths.iter().any(|path| file.starts_with(path)))
 }
 
 fn count_memory_kills() -> Option<u64> {
