@@ -1,5 +1,6 @@
 //! The `jinni` command.
 
+mod authority;
 mod bench;
 mod cargo;
 mod dashboard;
@@ -15,6 +16,7 @@ mod membership;
 mod monitoring;
 mod pi;
 mod resident;
+mod revoke;
 mod run;
 mod send;
 mod serve;
@@ -23,6 +25,7 @@ mod services;
 mod settings;
 mod target;
 mod train;
+mod users;
 mod video;
 mod web;
 
@@ -87,6 +90,13 @@ enum Command {
     Leave,
     /// Test this machine and its grid, and name the fix for each fault
     Doctor(doctor::DoctorArgs),
+    /// List the grid's users, and what each has used
+    Users(users::UsersArgs),
+    /// Shut a user out of the grid for good, and end their jobs
+    Revoke(revoke::RevokeArgs),
+    /// Back up the admin's key, or restore it on another machine
+    #[command(subcommand)]
+    Authority(authority::AuthorityCommand),
     /// List the grid's hosts
     Hosts(hosts::HostsArgs),
     /// Show one host, edit its attributes and slots, or pause, resume or drain it
@@ -184,6 +194,9 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Join(args) => membership::join(args),
         Command::Leave => membership::leave(),
         Command::Doctor(args) => block_on(doctor::run(args)),
+        Command::Users(args) => block_on(users::run(args)),
+        Command::Revoke(args) => block_on(revoke::run(args)),
+        Command::Authority(command) => authority::run(command),
         Command::Hosts(args) => block_on(hosts::run(args)),
         Command::Host(args) => block_on(host::run(args)),
         Command::Dashboard(args) => block_on(dashboard::run(args)),

@@ -5,16 +5,19 @@ use std::{
     io::{self, IsTerminal, Read, Write},
 };
 
-use jinni_net::{Home, Role};
+use jinni_net::{Home, HomeError, Role};
 
 /// Far more than any token.
 const MAX_INPUT_BYTES: u64 = 1 << 16;
 
 #[derive(clap::Args)]
 pub struct InviteArgs {
-    /// A name for whoever will use the token
-    #[arg(long, default_value = "member")]
-    name: String,
+    /// A name for whoever will use the token, by which to revoke it [default: member-N or guest-N]
+    #[arg(long)]
+    name: Option<String>,
+    /// The token can only submit and manage its own jobs, and their tasks are confined
+    #[arg(long)]
+    guest: bool,
 }
 
 #[derive(clap::Args)]
@@ -25,15 +28,26 @@ pub struct JoinArgs {
 }
 
 pub fn invite(args: InviteArgs) -> anyhow::Result<()> {
-    let token = Home::locate()?.invite(&args.name, Role::Member)?;
+    let (home, role) = (Home::locate()?, if args.guest { Role::Guest } else { Role::Member });
+    let name = args.name.map_or_else(|| unused_name(&home, role), Ok)?;
+    let token = home.invite(&name, role)?;
     writeln!(io::stdout(), "{}", token.reveal())?;
     if io::stdout().is_terminal() {
+        let code = if args.guest { "confined code" } else { "code" };
         eprintln!(
             "\nOn each other machine, run `jinni join -` and paste this token.\n\
-             Keep it secret: whoever has it can run code on every host."
+             Keep it secret: whoever has it can run {code} on every host.\n\
+             Its name, for `jinni revoke`, is {name}."
         );
     }
     Ok(())
+}
+
+/// So that revoking one unnamed token does not revoke them all.
+fn unused_name(home: &Home, role: Role) -> Result<String, HomeError> {
+    let users = home.users(home.membership()?.ok_or(HomeError::NoGrid)?.credential.grid())?;
+    let mut names = (1..=users.len() + 1).map(|number| format!("{role}-{number}"));
+    Ok(names.find(|name| users.iter().all(|user| user.name != *name)).unwrap_or_default())
 }
 
 pub fn join(args: JoinArgs) -> anyhow::Result<()> {
@@ -48,10 +62,11 @@ pub fn join(args: JoinArgs) -> anyhow::Result<()> {
         Err(_) => text.parse()?,
     };
     let credential = home.join(token)?;
-    eprintln!(
-        "Joined grid {}. Run `jinni up` if this machine should compute.",
-        credential.grid().short()
-    );
+    let grid = credential.grid().short();
+    match credential.role() {
+        Role::Guest => eprintln!("Joined grid {grid} as a guest, who can submit work."),
+        _ => eprintln!("Joined grid {grid}. Run `jinni up` if this machine should compute."),
+    }
     warn_of_token_variable();
     Ok(())
 }
@@ -81,7 +96,7 @@ fn read_token() -> io::Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-fn warn_of_token_variable() {
+pub fn warn_of_token_variable() {
     if env::var_os("JINNI_TOKEN").is_some_and(|token| !token.is_empty()) {
         eprintln!("JINNI_TOKEN is set, and its grid is the one used until you unset it.");
     }

@@ -7,7 +7,7 @@ use futures::future::OptionFuture;
 use jinni_compute::ComputeOptions;
 use jinni_lookup::DiscoveryOptions;
 use jinni_net::{
-    DEFAULT_PORT, Dialer, Home, HomeError, Identity, Interfaces, Listener, Role, Token,
+    DEFAULT_PORT, Dialer, Home, HomeError, Identity, Interfaces, Listener, Revoked, Role, Token,
     nearby_grids,
 };
 use jinni_node::{Node, NodeOptions};
@@ -158,8 +158,10 @@ pub async fn run(roles: Roles, args: ServeArgs) -> anyhow::Result<()> {
     if let Err(cause) = crate::service::announce_ready() {
         tracing::warn!("cannot tell the service manager that this node serves: {cause}");
     }
-    serve(node, &mut signals, args.idle_exit).await;
-    Ok(())
+    tokio::select! {
+        () = serve(node, &mut signals, args.idle_exit) => Ok(()),
+        revoked = credential.revocations().ousting(credential.user()) => Err(revoked.into()),
+    }
 }
 
 async fn serve(node: Node, signals: &mut Signals, idle_exit: Option<Duration>) {
@@ -194,6 +196,12 @@ pub async fn membership(
     interfaces: &Interfaces,
 ) -> anyhow::Result<Token> {
     if let Some(token) = home.membership()? {
+        if token.credential.revocations().contains(token.credential.user()) {
+            return Err(Revoked.into());
+        }
+        if token.credential.role() == Role::Guest {
+            bail!("a guest can submit work, and cannot serve; ask the admin for a member's token");
+        }
         // A script that starts its grid with --new must get the same grid the next time.
         if args.new && token.credential.role() != Role::Admin {
             return Err(HomeError::InAnotherGrid(token.credential.grid()).into());

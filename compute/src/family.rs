@@ -33,6 +33,11 @@ pub(crate) fn descendants(leader: Pid) -> impl Iterator<Item = Pid> {
     family.into_iter().skip(1)
 }
 
+/// Whether a process leads a session, as a runner must.
+pub fn leads_session(pid: Pid) -> bool {
+    session_of(pid) == pid.as_raw_pid()
+}
+
 #[allow(unsafe_code)]
 fn session_of(pid: Pid) -> i32 {
     // rustix's `getsid` does not expect session 0, which kernel threads are in.

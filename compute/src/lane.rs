@@ -97,6 +97,9 @@ impl Lane {
         if admit.guest && !options.refuses_guests.is_empty() {
             return Err(options.refuses_guests.clone());
         }
+        if admit.guest && policy.resources.get(names::GPUS).is_some_and(|gpus| *gpus > 0) {
+            return Err("a guest's tasks are confined, and cannot use a GPU".into());
+        }
         let builds = if policy.command || program.is_preinstalled(&options.preinstalled) {
             Vec::new()
         } else {

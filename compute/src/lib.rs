@@ -1,10 +1,12 @@
 //! The compute service: a host's slots, its runner processes, and the facts that it publishes.
 
+mod confine;
 mod custody;
 mod data;
 mod facts;
 mod family;
 mod gpus;
+mod guest;
 mod host;
 mod lane;
 mod platform;
@@ -16,7 +18,7 @@ pub mod wire;
 
 pub use custody::{Custody, Pings, Serials};
 pub use facts::{LoadMeter, detect};
-pub use family::{kill_descendants, signal_descendants};
+pub use family::{kill_descendants, leads_session, signal_descendants};
 pub use host::{Adjustment, RunningTask, Survey};
 pub use platform::{Glibc, Platform};
 pub use service::{Compute, ComputeOptions, Surroundings};

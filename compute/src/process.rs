@@ -35,7 +35,9 @@ use tokio::{
 };
 
 use crate::{
-    Turnstile, family,
+    Turnstile,
+    confine::{Bounds, Cell},
+    family,
     gpus::Gpus,
     host::{Event, RunnerId},
     lane::Code,
@@ -112,6 +114,7 @@ impl Drop for Doomed {
 }
 
 impl Process {
+    /// With `bounds`, it is confined to those.
     pub fn spawn(
         executable: &Path,
         code: Code,
@@ -119,6 +122,7 @@ impl Process {
         folder: &Path,
         turnstile: Arc<Turnstile>,
         tunnel: &Tunnel,
+        bounds: Option<Bounds<'_>>,
     ) -> io::Result<Self> {
         let (ours, theirs) = StdUnixStream::pair()?;
         wire::send_gear(&ours, &turnstile, tunnel)?;
@@ -127,7 +131,8 @@ impl Process {
         let (stdout, stdout_writer) = output_pipe()?;
         let (stderr, stderr_writer) = output_pipe()?;
         let is_inherited = |name: &OsStr| INHERITED.iter().any(|it| name == *it);
-        let child = Command::new(executable)
+        let mut command = Command::new(executable);
+        command
             .arg0("jinni-runner")
             .env_clear()
             .envs(env::vars_os().filter(|(name, _)| is_inherited(name)))
@@ -140,8 +145,10 @@ impl Process {
             .current_dir(folder)
             .stdin(OwnedFd::from(theirs))
             .stdout(stdout_writer)
-            .stderr(stderr_writer)
-            .spawn()?;
+            .stderr(stderr_writer);
+        let cell = bounds.map(|bounds| Cell::around(&mut command, &bounds)).transpose()?;
+        let child = command.spawn()?;
+        drop(command);
         let id = child.id().and_then(|id| Pid::from_raw(id as i32));
         let id = id.ok_or_else(|| io::Error::other("the runner has no process id"))?;
         // It starts no thread before its first frame. This fails only if it has died already,
@@ -150,7 +157,9 @@ impl Process {
             Some(id),
             wire::NICENESS.max(getpriority_process(None).unwrap_or(0)),
         );
-        Ok(Self { runner: Doomed { child, id }, socket, pipes: [stdout, stderr], turnstile })
+        let runner = Doomed { child, id };
+        cell.map(|cell| cell.guard(id)).transpose()?;
+        Ok(Self { runner, socket, pipes: [stdout, stderr], turnstile })
     }
 
     pub fn id(&self) -> Pid {

@@ -11,7 +11,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use jinni_net::{Outbox, Tunnel, clock};
+use jinni_net::{Outbox, Role, Tunnel, clock};
 use jinni_proto::{
     BlobId, batches,
     v1::{Policy, RunnerSetup, Tasks, ToRunner, failure::Cause, to_runner::Frame},
@@ -23,7 +23,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     ComputeOptions, Custody, Surroundings, Turnstile,
+    confine::Bounds,
     gpus::Gpus,
+    guest,
     host::LaneKey,
     lane::{Code, Held, Lane},
     process::{Process, Reporter},
@@ -88,20 +90,33 @@ impl Runner {
         now: Instant,
     ) -> io::Result<Self> {
         let scratch = tempfile::tempdir_in(options.scratch())?;
-        let [working_folder, results_folder] =
-            ["work", "results"].map(|it| scratch.path().join(it));
+        let [working_folder, results_folder, home] =
+            ["work", "results", "home"].map(|it| scratch.path().join(it));
         fs::create_dir(&working_folder)?;
         fs::create_dir(&results_folder)?;
         let turnstile = Arc::new(Turnstile::create()?);
         let code = lane.code;
         let (tunnel, mouth) = Tunnel::pair()?;
+        let (executable, blobs) = (lane.executable(), store.folder(code.user));
+        let setups = options.setups(code.user);
+        let role = if code.is_guest { Role::Guest } else { Role::Member };
+        if code.is_guest {
+            [&home, &blobs, &setups].into_iter().try_for_each(fs::create_dir_all)?;
+        }
+        let bounds = Bounds {
+            readable: &[&executable, &blobs],
+            writable: &[&working_folder, &results_folder, &home, &setups],
+            home: &home,
+            private: &options.folder,
+        };
         let process = Process::spawn(
-            &lane.executable(),
+            &executable,
             code,
             &gpus,
             &working_folder,
             turnstile.clone(),
             &tunnel,
+            code.is_guest.then_some(bounds),
         )?;
         let (dialer, doors) = (surroundings.dialer.clone(), surroundings.doors.clone());
 
@@ -109,10 +124,10 @@ impl Runner {
         let leftovers = if options.is_temporary { &options.folder } else { Path::new("") };
         let setup = RunnerSetup {
             host_name: options.name.clone(),
-            blobs: path_to_wire(&store.folder(code.user)),
+            blobs: path_to_wire(&blobs),
             results: path_to_wire(&results_folder),
             leftovers: path_to_wire(leftovers),
-            setups: path_to_wire(&options.setups(code.user)),
+            setups: path_to_wire(&setups),
             reserve_bytes: options.cache.reserve,
             host_id: dialer.identity().peer().node.to_wire(),
             lookups: (surroundings.lookups)(),
@@ -124,7 +139,7 @@ impl Runner {
         tokio::spawn(async move {
             let mut dismissed = dismissed;
             let tunnel =
-                AbortOnDropHandle::new(tokio::spawn(mouth.serve(dialer, doors, code.user)));
+                AbortOnDropHandle::new(tokio::spawn(mouth.serve(dialer, doors, code.user, role)));
             process.run(outgoing, &mut dismissed, reporter).await;
             // This ends the job of its task's children, which cancels them.
             drop(tunnel);
@@ -259,9 +274,10 @@ impl Runner {
         !self.is_suspended && self.sent.iter().any(|(_, held)| !held.data.is_empty())
     }
 
-    /// Where the runner has left a blob that a task made.
-    pub fn result_file(&self, task: u64, blob: BlobId) -> PathBuf {
-        self.results_folder.join(wire::result_name(task, blob))
+    /// The file in which the runner has left a blob that a task made, if it has.
+    pub fn take_result(&self, task: u64, blob: BlobId) -> io::Result<Option<PathBuf>> {
+        let left = self.results_folder.join(wire::result_name(task, blob));
+        guest::take_file(&left, self.results_folder.with_file_name("taken"), blob.size)
     }
 
     /// Notes output, and returns the id of the task that wrote it, if that is still unanswered.

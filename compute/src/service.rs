@@ -10,8 +10,8 @@ use std::{
     time::Duration,
 };
 
-use futures::{Stream, StreamExt};
-use jinni_net::{Dialer, Doors, Outbox, Outgoing};
+use futures::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
+use jinni_net::{Dialer, Doors, Outbox, Outgoing, Peer, Role};
 use jinni_proto::v1::{
     FromHost, ToHost,
     compute_server::{self, ComputeServer},
@@ -22,7 +22,10 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::host::{Adjustment, Event, Host, SessionId, Survey};
+use crate::{
+    confine, guest,
+    host::{Adjustment, Event, Host, SessionId, Survey},
+};
 
 /// When this is full, the streams and runners that feed it wait.
 const EVENT_QUEUE: usize = 256;
@@ -71,7 +74,7 @@ impl ComputeOptions {
             is_temporary: false,
             cache: Limits::default(),
             preinstalled: String::new(),
-            refuses_guests: "it cannot confine a guest's tasks".into(),
+            refuses_guests: confine::obstacle().unwrap_or_default(),
         }
     }
 
@@ -147,6 +150,11 @@ impl Compute {
         let _ = self.events.send(Event::Adjust(adjustment)).await;
     }
 
+    /// Kills the work of every user who is revoked.
+    pub async fn oust(&self) {
+        let _ = self.events.send(Event::Oust).await;
+    }
+
     /// What the host is doing.
     pub async fn survey(&self) -> Survey {
         let (reply, answer) = oneshot::channel();
@@ -173,12 +181,19 @@ impl Compute {
 
 #[tonic::async_trait]
 impl compute_server::Compute for Compute {
-    type WorkStream = Outgoing<Result<FromHost, Status>>;
+    type WorkStream = BoxStream<'static, Result<FromHost, Status>>;
 
     async fn work(
         &self,
         request: Request<Streaming<ToHost>>,
     ) -> Result<Response<Self::WorkStream>, Status> {
-        Ok(Response::new(self.attach(request.into_inner())))
+        let (Peer { user, role, .. }, requests) = (Peer::of(&request)?, request.into_inner());
+        if role != Role::Guest {
+            return Ok(Response::new(self.attach(requests).boxed()));
+        }
+        let replies = self.attach(requests.map_ok(move |request| guest::restrain(request, user)));
+        Ok(Response::new(
+            replies.try_filter_map(|it| std::future::ready(Ok(guest::censor(it)))).boxed(),
+        ))
     }
 }

@@ -10,11 +10,13 @@ use futures::future::BoxFuture;
 use hyper::{body::Incoming, client::conn::http2};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use jinni_proto::{NodeId, UserId};
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::body::Body;
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
-use crate::{Peer, Transport, gate, identity::SERVER_NAME};
+use crate::{
+    Peer, Revocations, Role, Transport, gate, identity::SERVER_NAME, severable::Severable,
+};
 
 /// Large enough to fill a fast link. A connection's is larger, so that one unread stream does not
 /// stall the rest.
@@ -33,23 +35,27 @@ const PING_TIMEOUT: Duration = Duration::from_secs(9);
 
 /// A live connection to one node. It never redials: once it fails, every call on it does.
 ///
-/// It closes when the last clone and the last call are gone.
+/// It closes soon after the last clone and the last call are gone.
 #[derive(Clone)]
 pub struct Connection {
     sender: http2::SendRequest<Body>,
     peer: Peer,
     address: Arc<str>,
     closed: CancellationToken,
-    acting_for: Option<UserId>,
+    acting_for: Option<(UserId, Role)>,
     bound_for: Option<NodeId>,
+    _gossip: Option<Arc<DropGuard>>,
 }
 
 impl Connection {
+    /// With `revocations`, it shares them with the other end, and closes if that is revoked.
     pub(crate) async fn open(
         stream: impl Transport + 'static,
         peer: Peer,
         address: String,
+        revocations: Option<&Revocations>,
     ) -> hyper::Result<Self> {
+        let stream = Severable::new(stream, revocations.map(|it| it.ousting(peer.user)));
         let (sender, driver) = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
@@ -67,19 +73,22 @@ impl Connection {
             // The calls in flight report the error.
             let _ = driver.await;
         });
-        Ok(Self {
+        let connection = Self {
             sender,
             peer,
             address: address.into(),
             closed,
             acting_for: None,
             bound_for: None,
-        })
+            _gossip: None,
+        };
+        let gossip = revocations.map(|it| Arc::new(it.share_over(connection.clone())));
+        Ok(Self { _gossip: gossip, ..connection })
     }
 
-    /// Makes its calls count as `user`'s.
-    pub fn acting_for(self, user: UserId) -> Self {
-        Self { acting_for: Some(user), ..self }
+    /// Makes its calls count as `user`'s, with the rights of `role`, or at most a member's.
+    pub fn acting_for(self, user: UserId, role: Role) -> Self {
+        Self { acting_for: Some((user, role)), ..self }
     }
 
     /// Asks the broker at the other end to pass its calls on to `host`.

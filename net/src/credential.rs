@@ -5,29 +5,34 @@
 
 use std::fmt;
 
+use bytes::Bytes;
 use jinni_proto::{GridId, UserId};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose, PublicKeyData,
+    KeyUsagePurpose, PublicKeyData, SigningKey,
 };
 use rustls::pki_types::CertificateDer;
 use webpki::EndEntityCert;
+
+use crate::{Revocations, revocations::statement};
 
 const NAME_BYTES: usize = 64;
 
 /// What a credential allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
-    /// May submit and manage its own jobs, once hosts can confine them. No service admits one yet.
+    /// May submit and manage its own jobs, whose tasks are confined.
     Guest,
     /// May serve, and run code with the rights of each host's account.
     Member,
-    /// May also invite, and change others' registrations.
+    /// May also invite, revoke, and change others' registrations.
     Admin,
 }
 
 impl Role {
-    const ALL: [Self; 3] = [Self::Guest, Self::Member, Self::Admin];
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        [Self::Guest, Self::Member, Self::Admin].into_iter().find(|role| role.as_str() == name)
+    }
 
     fn as_str(self) -> &'static str {
         match self {
@@ -86,8 +91,17 @@ impl Authority {
         self.issuer.key().serialized_der()
     }
 
+    pub(crate) fn grid(&self) -> GridId {
+        GridId::of_key(&self.issuer.key().subject_public_key_info())
+    }
+
+    pub(crate) fn sign_revocation(&self, user: UserId) -> Result<Bytes, CredentialError> {
+        Ok(self.issuer.key().sign(&statement(user))?.into())
+    }
+
     /// Makes a credential for a new user.
     pub fn issue(&self, name: &str, role: Role) -> Result<Credential, CredentialError> {
+        let name = name.trim();
         if name.is_empty() || name.len() > NAME_BYTES || name.contains(char::is_control) {
             return Err(CredentialError::Name);
         }
@@ -103,6 +117,7 @@ pub struct Credential {
     pub(crate) grid_certificate: CertificateDer<'static>,
     pub(crate) certificate: CertificateDer<'static>,
     pub(crate) secret: Vec<u8>,
+    pub(crate) revocations: Revocations,
     grid: GridId,
     holder: Holder,
 }
@@ -118,7 +133,8 @@ impl Credential {
         if UserId::of_key(&read_key(&secret)?.subject_public_key_info()) != holder.user {
             return Err(CredentialError::Damaged);
         }
-        Ok(Self { grid_certificate, certificate, secret, grid, holder })
+        let revocations = Revocations::new(grid_certificate.clone());
+        Ok(Self { grid_certificate, certificate, secret, revocations, grid, holder })
     }
 
     /// The grid that issued it.
@@ -139,6 +155,11 @@ impl Credential {
     /// What it allows.
     pub fn role(&self) -> Role {
         self.holder.role
+    }
+
+    /// Who has been revoked in its grid. Every [`Identity`](crate::Identity) made from it shares this.
+    pub fn revocations(&self) -> &Revocations {
+        &self.revocations
     }
 
     pub(crate) fn issuer(&self) -> Result<Issuer<'static, KeyPair>, CredentialError> {
@@ -181,7 +202,7 @@ impl Holder {
         let parts = parts.map_err(|_| CredentialError::Damaged)?.concat();
         let [_, role, name] =
             <[String; 3]>::try_from(parts).map_err(|_| CredentialError::Damaged)?;
-        let role = Role::ALL.into_iter().find(|it| it.as_str() == role);
+        let role = Role::named(&role);
         let user = UserId::of_key(&parsed.subject_public_key_info());
         Ok(Self { user, role: role.ok_or(CredentialError::Damaged)?, name })
     }

@@ -9,7 +9,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
 use crate::{
-    Connection, CredentialError, Identity, Interfaces, ListenError, Listener, Peer, Role,
+    Connection, CredentialError, Identity, Interfaces, ListenError, Listener, Peer, Revoked, Role,
     Transport, Tunnel,
     identity::SERVER_NAME,
     interfaces::with_scopes,
@@ -47,12 +47,18 @@ pub enum DialError {
     /// A guest is pretending to serve.
     #[error("the node at {0} holds a guest's credential, and may not serve")]
     Guest(String),
+    /// The other end's user is revoked.
+    #[error("the node at {0} holds a revoked token")]
+    RevokedNode(String),
     /// The other end's certificate is from another authority.
     #[error("the node at {0} belongs to another grid")]
     ForeignGrid(String),
     /// The node answers, and none of its runners has opened the door.
     #[error("the door at {0} is not open")]
     DoorClosed(String),
+    /// This end's user is revoked.
+    #[error(transparent)]
+    Revoked(#[from] Revoked),
 }
 
 /// Opens connections to other nodes of one grid.
@@ -117,6 +123,10 @@ impl Dialer {
             let dialled = tunnel.dial(addresses, expected).await;
             return dialled.map_err(|cause| DialError::ThroughHost(cause.to_string()));
         }
+        let revocations = self.identity.revocations();
+        if revocations.contains(self.identity.peer().user) {
+            return Err(Revoked.into());
+        }
         let attempts = addresses.iter().map(|address| async move {
             let attempt = self.connect(address, |stream| self.identify(stream, address, expected));
             let attempt = tokio::time::timeout(TIMEOUT, attempt);
@@ -124,7 +134,11 @@ impl Dialer {
             Ok((secured, address))
         });
         let ((stream, peer), address) = first_success(attempts.collect()).await?;
-        Connection::open(stream, peer, address.clone()).await.map_err(unreachable(address))
+        // A grid in memory has one user.
+        let revocations = matches!(self.path, Path::Network).then_some(revocations);
+        Connection::open(stream, peer, address.clone(), revocations)
+            .await
+            .map_err(unreachable(address))
     }
 
     /// Opens a stream to each socket that `address` stands for, until `greet` accepts one.
@@ -153,6 +167,9 @@ impl Dialer {
         match Peer::of_session(stream.get_ref().1) {
             None => Err(DialError::NotJinni(address.into())),
             Some(Peer { role: Role::Guest, .. }) => Err(DialError::Guest(address.into())),
+            Some(peer) if self.identity.revocations().contains(peer.user) => {
+                Err(DialError::RevokedNode(address.into()))
+            }
             Some(peer) if expected.is_some_and(|node| node != peer.node) => {
                 Err(DialError::WrongNode(address.into()))
             }

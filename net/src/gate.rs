@@ -1,18 +1,22 @@
-//! What every call must pass before a service sees it: the caller's protocol and role.
+//! What every call must pass before a service sees it: the caller's protocol, standing and role.
 
 use http::{HeaderMap, HeaderValue};
-use jinni_proto::{PROTOCOL, UserId, VERSION};
+use jinni_proto::{NodeId, PROTOCOL, UserId, VERSION};
 use tonic::Status;
 
-use crate::{Peer, Role};
+use crate::{Peer, Revocations, Revoked, Role, access::SHARE_REVOCATIONS};
 
 const PROTOCOL_HEADER: &str = "jinni-protocol";
 const VERSION_HEADER: &str = "jinni-version";
 pub(crate) const USER_HEADER: &str = "jinni-user";
+/// It is part of the user's id, so that nothing can read the one and overlook the other.
+const GUEST_PREFIX: &str = "guest:";
 
-pub(crate) fn stamp(headers: &mut HeaderMap, acting_for: Option<UserId>) {
+pub(crate) fn stamp(headers: &mut HeaderMap, acting_for: Option<(UserId, Role)>) {
     headers.remove(USER_HEADER);
-    if let Some(Ok(user)) = acting_for.map(|user| user.to_string().parse()) {
+    let prefix = |role| if role == Role::Guest { GUEST_PREFIX } else { "" };
+    if let Some(Ok(user)) = acting_for.map(|(user, role)| format!("{}{user}", prefix(role)).parse())
+    {
         headers.insert(USER_HEADER, user);
     }
     headers.insert(PROTOCOL_HEADER, PROTOCOL.into());
@@ -22,7 +26,12 @@ pub(crate) fn stamp(headers: &mut HeaderMap, acting_for: Option<UserId>) {
 /// Returns who the call is from: a member may act for any user, with no more than a member's rights.
 ///
 /// A caller that states no protocol, such as a generic gRPC tool, is taken to speak this one.
-pub(crate) fn admit(peer: Peer, headers: &HeaderMap) -> Result<Peer, Status> {
+pub(crate) fn admit(
+    peer: Peer,
+    path: &str,
+    headers: &HeaderMap,
+    revocations: &Revocations,
+) -> Result<Peer, Status> {
     let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
     if let Some(theirs) = header(PROTOCOL_HEADER).filter(|it| it.parse() != Ok(PROTOCOL)) {
         return Err(Status::failed_precondition(format!(
@@ -31,22 +40,35 @@ pub(crate) fn admit(peer: Peer, headers: &HeaderMap) -> Result<Peer, Status> {
             header(VERSION_HEADER).unwrap_or("of an unknown version"),
         )));
     }
-    if peer.role == Role::Guest {
-        return Err(Status::permission_denied(
-            "this node cannot confine a guest's work, so it admits no guests; ask the admin for a \
-             member's token",
-        ));
+    let caller = match header(USER_HEADER) {
+        Some(user) if peer.role != Role::Guest => on_behalf(peer, user)?,
+        _ => peer,
+    };
+    let is_revoked = revocations.contains(peer.user) || revocations.contains(caller.user);
+    if is_revoked && path != SHARE_REVOCATIONS {
+        return Err(Revoked.into());
     }
-    match header(USER_HEADER) {
-        Some(user) => Ok(Peer { user: user.parse()?, role: Role::Member, ..peer }),
-        None => Ok(peer),
+    if !caller.role.may_call(path) {
+        return Err(Status::permission_denied(format!(
+            "a {} may not call {}; ask the admin for a member's token",
+            caller.role,
+            path.trim_start_matches('/'),
+        )));
     }
+    Ok(caller)
+}
+
+fn on_behalf(peer: Peer, user: &str) -> Result<Peer, Status> {
+    let Some(guest) = user.strip_prefix(GUEST_PREFIX) else {
+        return Ok(Peer { user: user.parse()?, role: Role::Member, ..peer });
+    };
+    // A node owns its leases, and a guest must not pass for the node that speaks for it.
+    let node = NodeId::of_key(format!("{} {guest}", peer.node).as_bytes());
+    Ok(Peer { node, user: guest.parse()?, role: Role::Guest })
 }
 
 #[cfg(test)]
 mod tests {
-    use jinni_proto::NodeId;
-
     use super::*;
 
     fn call_from(protocol: &'static str, version: &'static str) -> Result<Peer, Status> {
@@ -54,7 +76,7 @@ mod tests {
         let mut headers = HeaderMap::new();
         headers.insert(PROTOCOL_HEADER, HeaderValue::from_static(protocol));
         headers.insert(VERSION_HEADER, HeaderValue::from_static(version));
-        admit(peer, &headers)
+        admit(peer, "/", &headers, &Revocations::new(Vec::new().into()))
     }
 
     #[test]

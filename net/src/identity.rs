@@ -14,7 +14,7 @@ use rustls::{
 };
 
 use crate::{
-    Authority, Credential, CredentialError, Role,
+    Authority, Credential, CredentialError, Revocations, Role,
     credential::{Holder, new_key, public_key, read_key},
 };
 
@@ -71,6 +71,7 @@ impl Peer {
 pub struct Identity {
     grid: GridId,
     peer: Peer,
+    revocations: Revocations,
     pub(crate) client: Arc<ClientConfig>,
     pub(crate) server: Arc<ServerConfig>,
 }
@@ -87,6 +88,7 @@ impl Identity {
         Ok(Self {
             grid: credential.grid(),
             peer: Peer { node, user: credential.user(), role: credential.role() },
+            revocations: credential.revocations.clone(),
             client: Arc::new(client),
             server: Arc::new(server),
         })
@@ -114,7 +116,8 @@ impl Identity {
             .with_no_client_auth()
             .with_cert_resolver(Arc::new(ResolvesServerCertUsingSni::new()));
         let peer = Peer { node: NodeId::random(), user: UserId::random(), role: Role::Guest };
-        Ok(Self { grid: GridId::random(), peer, client: client.into(), server: server.into() })
+        let (grid, revocations) = (GridId::random(), Revocations::new(Vec::new().into()));
+        Ok(Self { grid, peer, revocations, client: client.into(), server: server.into() })
     }
 
     /// The grid that it belongs to.
@@ -126,10 +129,15 @@ impl Identity {
     pub fn peer(&self) -> Peer {
         self.peer
     }
+
+    /// Whom it refuses, in either direction.
+    pub fn revocations(&self) -> &Revocations {
+        &self.revocations
+    }
 }
 
 /// Passed explicitly, so that a user's program may install any other provider as its default.
-fn provider() -> Arc<CryptoProvider> {
+pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(CryptoProvider {
         cipher_suites: vec![aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256],
         ..aws_lc_rs::default_provider()
@@ -164,4 +172,50 @@ fn configure(
     server.alpn_protocols = client.alpn_protocols.clone();
     server.send_tls13_tickets = 0;
     Ok((client, server))
+}
+
+#[cfg(test)]
+mod tests {
+    use rustls::pki_types::CertificateDer;
+    use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+    use super::*;
+
+    /// Who a member's server takes a caller for that shows `chain`, and has the key to its first.
+    async fn seen_as(
+        grid: &Credential,
+        chain: &[&CertificateDer<'static>],
+        key: &[u8],
+    ) -> Option<Role> {
+        let mut roots = RootCertStore::empty();
+        roots.add(grid.grid_certificate.clone()).unwrap();
+        let (chain, key) = (chain.iter().copied().cloned(), PrivatePkcs8KeyDer::from(key.to_vec()));
+        let client = ClientConfig::builder_with_provider(provider())
+            .with_protocol_versions(&[&TLS13])
+            .unwrap()
+            .with_root_certificates(roots)
+            .with_client_auth_cert(chain.collect(), key.into());
+        let (near, far) = tokio::io::duplex(1 << 16);
+        let server = TlsAcceptor::from(Identity::ephemeral(grid).unwrap().server);
+        let client = TlsConnector::from(Arc::new(client.unwrap()));
+        let (_client, server) =
+            tokio::join!(client.connect(SERVER_NAME.try_into().unwrap(), near), server.accept(far));
+        Some(Peer::of_session(server.ok()?.get_ref().1)?.role)
+    }
+
+    #[tokio::test]
+    async fn a_guest_gains_nothing_by_showing_a_members_certificate() {
+        let authority = Authority::generate().unwrap();
+        let [guest, member] =
+            [Role::Guest, Role::Member].map(|it| authority.issue("a", it).unwrap());
+        let key = NodeKey::generate().unwrap();
+        let params = CertificateParams::new([SERVER_NAME.to_owned()]).unwrap();
+        let node = params.signed_by(&key.0, &guest.issuer().unwrap()).unwrap().into();
+        let (own, borrowed) = (&guest.certificate, &member.certificate);
+
+        assert_eq!(seen_as(&member, &[&node, own], key.secret()).await, Some(Role::Guest));
+        assert_eq!(seen_as(&member, &[&node, borrowed], key.secret()).await, None);
+        assert_eq!(seen_as(&member, &[&node, borrowed, own], key.secret()).await, None);
+        assert_eq!(seen_as(&member, &[own, borrowed], &guest.secret).await, None);
+    }
 }

@@ -3,6 +3,7 @@
 //! A grid's [`Authority`] signs a [`Credential`] for each user. A process signs its own key with
 //! the credential to get an [`Identity`], with which it serves ([`Server`]) and dials ([`Dialer`]).
 
+mod access;
 mod alarm;
 mod callback;
 pub mod clock;
@@ -12,6 +13,7 @@ pub mod descriptors;
 mod dial;
 mod door;
 mod gate;
+mod gossip;
 mod home;
 mod identity;
 mod interfaces;
@@ -21,7 +23,9 @@ mod locator;
 mod mdns;
 mod origin;
 mod outbox;
+mod revocations;
 mod serve;
+mod severable;
 mod switchboard;
 mod token;
 mod tunnel;
@@ -33,7 +37,7 @@ pub use connection::{Connection, HOST_HEADER};
 pub use credential::{Authority, Credential, CredentialError, Role};
 pub use dial::{DialError, Dialer};
 pub use door::{Door, Doors, Passage};
-pub use home::{Home, HomeError, Seat};
+pub use home::{Backup, BackupError, Home, HomeError, Seat, User};
 pub use identity::{Identity, NodeKey, Peer};
 pub use interfaces::{Interfaces, UnknownInterface};
 pub use listen::{DEFAULT_PORT, ListenError, Listener};
@@ -41,6 +45,7 @@ pub use locator::{BadLocator, parse_locator};
 pub use mdns::{Mdns, MdnsError, NearbyGrid, Sighting, has_subnet_without, nearby_grids};
 pub use origin::Origin;
 pub use outbox::{Outbox, Outgoing};
+pub use revocations::{Revocations, Revoked};
 pub use serve::{GrpcService, Server};
 pub use token::{Token, TokenError};
 pub use tunnel::{Tunnel, TunnelMouth};

@@ -16,7 +16,7 @@ use tonic_health::ServingStatus;
 use tower::ServiceExt;
 
 use crate::{
-    Doors, Identity, Listener, Peer,
+    Doors, Identity, Listener, Peer, Revocations,
     connection::{CONNECTION_WINDOW_BYTES, FRAME_BYTES, STREAM_WINDOW_BYTES, UNSENT_BYTES},
     door::KNOCK,
     gate,
@@ -73,15 +73,19 @@ impl<S> GrpcService for S where
 pub struct Server {
     acceptor: TlsAcceptor,
     doors: Doors,
+    revocations: Revocations,
     routes: Routes,
     names: Vec<&'static str>,
 }
 
 impl Server {
-    /// A server with only health and reflection.
+    /// A server with only health, reflection and the list of revoked users.
     pub fn new(identity: &Identity) -> Self {
         let (acceptor, doors) = (identity.server.clone().into(), Doors::new(identity.peer().node));
-        Self { acceptor, doors, routes: Routes::default(), names: vec![] }
+        let revocations = identity.revocations().clone();
+        let service = revocations.clone().into_server();
+        Self { acceptor, doors, revocations, routes: Routes::default(), names: vec![] }
+            .with(service)
     }
 
     /// Where it sends callers that knock.
@@ -120,7 +124,7 @@ impl Server {
                         tracing::warn!("closed a connection over the limit of {MAX_CONNECTIONS}");
                     }
                     Ok(Ok(Ok(Some(secured)))) => {
-                        connections.spawn(answer(secured, routes.clone()));
+                        connections.spawn(answer(secured, routes.clone(), self.revocations.clone()));
                     }
                     Ok(Ok(Err(error))) => tracing::debug!("a handshake failed: {error}"),
                     _ => {}
@@ -181,10 +185,11 @@ async fn secure(
     Ok(Some((stream, peer.ok_or_else(|| io::Error::other("the certificates are not a node's"))?)))
 }
 
-async fn answer((stream, peer): Secured, routes: Routes) {
+async fn answer((stream, peer): Secured, routes: Routes, revocations: Revocations) {
+    let ousting = revocations.ousting(peer.user);
     let origin = Origin::of_stream(stream.get_ref().0.get_ref());
     let service = hyper::service::service_fn(move |mut request: http::Request<Incoming>| {
-        match gate::admit(peer, request.headers()) {
+        match gate::admit(peer, request.uri().path(), request.headers(), &revocations) {
             Ok(caller) => request.extensions_mut().insert(caller),
             Err(refusal) => return Either::Left(ready(Ok(refusal.into_http()))),
         };
@@ -193,8 +198,12 @@ async fn answer((stream, peer): Secured, routes: Routes) {
         }
         Either::Right(routes.clone().oneshot(request))
     });
-    if let Err(error) = http2_server().serve_connection(TokioIo::new(stream), service).await {
-        tracing::debug!("the connection from node {} ended: {error}", peer.node.short());
+    let node = peer.node.short();
+    tokio::select! {
+        served = http2_server().serve_connection(TokioIo::new(stream), service) => {
+            served.unwrap_or_else(|error| tracing::debug!("the connection from node {node} ended: {error}"));
+        }
+        _ = ousting => tracing::debug!("closed the connection from node {node}, whose user is revoked"),
     }
 }
 

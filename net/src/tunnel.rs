@@ -82,7 +82,7 @@ impl Tunnel {
             return Err(io::Error::other(error));
         };
         let peer = Peer { node, user, role: Role::Member };
-        Connection::open(stream, peer, address).await.map_err(io::Error::other)
+        Connection::open(stream, peer, address, None).await.map_err(io::Error::other)
     }
 }
 
@@ -100,12 +100,13 @@ impl AsFd for Tunnel {
 
 impl TunnelMouth {
     /// Connects for the runner until it closes the tunnel. Its connections end with this future.
-    pub async fn serve(self, dialer: Dialer, doors: Doors, user: UserId) {
+    pub async fn serve(self, dialer: Dialer, doors: Doors, user: UserId, role: Role) {
         let mut connections = JoinSet::new();
         while let Ok((request, stream)) = self.next().await {
             while connections.try_join_next().is_some() {}
             if connections.len() < MAX_CONNECTIONS {
-                connections.spawn(attend(request, stream, dialer.clone(), doors.clone(), user));
+                let (dialer, doors) = (dialer.clone(), doors.clone());
+                connections.spawn(attend(request, stream, dialer, doors, user, role));
             }
         }
     }
@@ -129,14 +130,18 @@ async fn attend(
     dialer: Dialer,
     doors: Doors,
     user: UserId,
+    role: Role,
 ) -> io::Result<()> {
-    if let Ok(name) = GridId::from_wire(&request.door) {
+    if role == Role::Guest && (request.knock || !request.door.is_empty()) {
+        // Doors serve groups, which a guest cannot have, and would give it a socket on the network.
+        Err(io::ErrorKind::PermissionDenied.into())
+    } else if let Ok(name) = GridId::from_wire(&request.door) {
         doors.keep_open(name, stream).await
     } else if request.knock {
         let _knock = stream.read_u8().await?;
         doors.admit_local(stream).await
     } else {
-        relay(request, stream, dialer, user).await
+        relay(request, stream, dialer, user, role).await
     }
 }
 
@@ -145,6 +150,7 @@ async fn relay(
     mut stream: UnixStream,
     dialer: Dialer,
     user: UserId,
+    role: Role,
 ) -> io::Result<()> {
     let dialled = dialer.dial(&request.addresses, NodeId::from_wire(&request.node).ok()).await;
     let reply = match &dialled {
@@ -158,7 +164,7 @@ async fn relay(
     };
     stream.write_u16(reply.encoded_len() as u16).await?;
     stream.write_all(&reply.encode_to_vec()).await?;
-    let connection = dialled.map_err(io::Error::other)?.acting_for(user);
+    let connection = dialled.map_err(io::Error::other)?.acting_for(user, role);
     let closed = connection.closed();
     let forward = hyper::service::service_fn(move |request: http::Request<Incoming>| {
         connection.clone().oneshot(request.map(Body::new))

@@ -108,7 +108,7 @@ mod tests {
             ask(&direct, Target::Node(NodeId::random().to_wire())).await,
             Err(Code::NotFound)
         );
-        let passed_on = direct.acting_for(own.user);
+        let passed_on = direct.acting_for(own.user, own.role);
         assert_eq!(ask(&passed_on, Target::Port(port)).await, Err(Code::InvalidArgument));
     }
 }

@@ -4,6 +4,7 @@ mod admin;
 mod bandwidth;
 mod doctor;
 mod holds;
+mod ousting;
 mod summons;
 mod vitals;
 
@@ -75,6 +76,7 @@ pub struct Node {
     registration: AbortOnDropHandle<()>,
     _survey: Option<AbortOnDropHandle<std::convert::Infallible>>,
     _summonses: JoinSet<()>,
+    _ousting: AbortOnDropHandle<std::convert::Infallible>,
     _server: AbortOnDropHandle<std::convert::Infallible>,
 }
 
@@ -141,6 +143,10 @@ impl Node {
             store: compute.as_ref().map(|compute| compute.store().clone()),
         });
 
+        let revocations = dialer.identity().revocations().clone();
+        let ousting = ousting::enforce(revocations, broker.clone(), compute.clone());
+        let _ousting = AbortOnDropHandle::new(tokio::spawn(ousting));
+
         let (courier, link) = (Courier::new(dialer, None), Meter::default());
         let is_measured = compute.is_some() && !overrides.contains_key(names::BANDWIDTH);
         let survey = bandwidth::keep_measured(discovery.clone(), courier.clone(), link.clone());
@@ -196,6 +202,7 @@ impl Node {
             registration,
             _survey,
             _summonses,
+            _ousting,
             _server,
         })
     }

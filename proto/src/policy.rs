@@ -39,6 +39,11 @@ impl Policy {
         Rank(self.start_at_once, self.priority, self.depth)
     }
 
+    /// Takes away what would put a guest's tasks ahead of others'.
+    pub fn restrain_guest(&mut self) {
+        (self.priority, self.start_at_once) = (self.priority.min(0), false);
+    }
+
     /// How many slots one task takes up, on a host that has this many.
     pub fn width(&self, slots: usize) -> usize {
         (if self.whole_host { slots } else { self.cores as usize }).max(1)

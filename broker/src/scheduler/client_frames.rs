@@ -135,7 +135,7 @@ impl Scheduler {
         let root = (job.caller.user, JobId::from_wire(&policy.root).unwrap_or(job.id));
         policy.root = root.1.to_wire();
         if job.caller.is_guest {
-            policy.priority = policy.priority.min(0);
+            policy.restrain_guest();
         }
         self.accounts.enter(root, now);
         self.lanes_opened += 1;

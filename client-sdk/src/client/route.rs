@@ -9,7 +9,7 @@ use std::{
 use futures::{StreamExt, TryStreamExt, stream::FuturesUnordered};
 use jinni_compute::ComputeOptions;
 use jinni_lookup::{Discovery, DiscoveryOptions, Item, LookupCache, Template};
-use jinni_net::{Connection, Dialer, Home, Identity, Listener};
+use jinni_net::{Connection, Dialer, Home, Identity, Listener, Role};
 use jinni_node::{Node, NodeOptions};
 use jinni_proto::{
     JobId, UserId, Value, names, service,
@@ -42,6 +42,7 @@ pub(crate) struct Route {
     pub discovery: Discovery,
     pub courier: Courier,
     pub user: UserId,
+    pub is_guest: bool,
     pub is_embedded: bool,
     pub bypass: Bypass,
     /// How this process's job is known to brokers.
@@ -98,7 +99,7 @@ impl Route {
         let stored_builds = program::stored_builds(&own, &runner::path(&station.setup.blobs));
         let route = Self::new(Discovery::start(dialer, search), own.preinstalled, None);
         let user = UserId::from_wire(&lane.user).map_err(Error::setup)?;
-        Ok(Self { user, stored_builds, ..route })
+        Ok(Self { user, is_guest: lane.guest, stored_builds, ..route })
     }
 
     fn embed() -> Result<(Self, Option<TempDir>), Error> {
@@ -132,6 +133,7 @@ impl Route {
         Self {
             courier: Courier::new(discovery.dialer().clone(), local),
             user: discovery.dialer().identity().peer().user,
+            is_guest: discovery.dialer().identity().peer().role == Role::Guest,
             start: Start { job: JobId::random().to_wire(), ..Start::default() },
             bypass: Bypass::default(),
             is_embedded: preinstalled == EMBEDDED_LABEL,
@@ -149,6 +151,12 @@ impl Route {
     /// Who runs this process, and where.
     pub fn origin(&self) -> &str {
         &self.start.origin
+    }
+
+    /// Nodes would refuse a guest too, but some callers take that for a fault that will pass.
+    pub fn refuse_guest(&self, deed: &str) -> Result<(), Error> {
+        let refusal = format!("a guest cannot {deed}; ask the admin for a member's token");
+        if self.is_guest { Err(Error::Refused(refusal)) } else { Ok(()) }
     }
 
     /// Waits until a cache has heard from the grid's lookups.

@@ -108,7 +108,7 @@ impl Session {
                 let courier = route.courier.clone();
                 let private = Broker::for_host(&route.discovery, host, move || courier.relay());
                 // The host knows a guest by its credential, whatever this says.
-                let caller = Caller { user: route.user, is_guest: false };
+                let caller = Caller { user: route.user, is_guest: route.is_guest };
                 (private.attach(caller, outgoing.map(Ok)).await?.boxed(), None, Some(private))
             }
         };

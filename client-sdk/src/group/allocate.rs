@@ -29,6 +29,7 @@ impl Grid {
     /// grid, a request that can never be met fails at once.
     pub async fn allocate(&self, size: usize) -> Result<Group, Error> {
         program::is_test_harness()?;
+        self.engine().route.refuse_guest("hold hosts for a group")?;
         let spec = self.spec().clone();
         let filter = Filter::parse(&spec.filter).map_err(|it| Error::Filter(it.to_string()))?;
         let search = Search { route: self.engine().route.clone(), spec, filter, size };

@@ -57,7 +57,10 @@ thread_local! {
 
 pub(super) fn serve() -> io::Result<Infallible> {
     os::prepare();
-    rustix::process::setsid()?;
+    // A guest's runner is started in a session of its own, and can make no other.
+    if !jinni_compute::leads_session(getpid()) {
+        rustix::process::setsid()?;
+    }
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
     let gear = wire::receive_gear(&socket)?;

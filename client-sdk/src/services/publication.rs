@@ -43,6 +43,7 @@ impl Lookup {
     /// gRPC handlers run on the Tokio runtime that this is called in, or else on the client's own
     /// thread. Either way they must not block.
     pub async fn publish(&self, offer: Offer) -> Result<Publication, Error> {
+        self.engine.route.refuse_guest("publish a service")?;
         let mut item = offer.item()?;
         let serving = (!offer.mounts.is_empty()).then(|| self.serve(offer, &mut item));
         let serving = serving.transpose()?;

@@ -71,8 +71,7 @@ pub(super) fn collect(
     let named = handles.filter(|it| it.holder.is_none()).filter_map(|it| it.blob.as_ref());
     let take = |blob| {
         let pin = store.pin(user, BlobId::from_wire(Some(blob))?);
-        let file = runner.result_file(outcome.id, pin.blob());
-        if file.exists() {
+        if let Some(file) = runner.take_result(outcome.id, pin.blob())? {
             pin.adopt(&file).inspect_err(|_| drop(std::fs::remove_file(&file)))?;
         }
         Ok(pin)

@@ -2,6 +2,7 @@
 
 mod adoption;
 mod blobs;
+mod ousting;
 mod owner;
 mod reports;
 mod requests;
@@ -63,6 +64,8 @@ pub(crate) enum Event {
     /// Finish what runs, return the rest, and then drop the sender.
     Drain(oneshot::Sender<()>),
     Adjust(Adjustment),
+    /// More users are revoked.
+    Oust,
     Survey(oneshot::Sender<Survey>),
 }
 
@@ -161,6 +164,7 @@ impl Host {
             Event::FromRunner(runner, report) => self.on_report(runner, report, now),
             Event::Drain(done) => self.on_drain(done),
             Event::Adjust(adjustment) => self.adjust(adjustment),
+            Event::Oust => self.oust(),
             Event::Survey(reply) => drop(reply.send(self.survey(now))),
         }
     }

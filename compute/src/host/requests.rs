@@ -122,7 +122,10 @@ impl Host {
         self.lanes_admitted += 1;
         let key = LaneKey(self.lanes_admitted);
         let claim = |user, blob| self.depot.claim(key, user, blob);
-        match Lane::admit(admit, &self.options, now, claim) {
+        let lane = self
+            .check_standing(&admit)
+            .and_then(|()| Lane::admit(admit, &self.options, now, claim));
+        match lane {
             Ok(lane) => {
                 self.lanes.insert(key, lane);
                 self.connect(key, line, now);

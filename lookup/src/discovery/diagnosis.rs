@@ -25,7 +25,7 @@ pub(super) enum Failure {
 
 impl Failure {
     fn is_refusal(&self) -> bool {
-        matches!(self, Self::Call(_, LookupError::Refused(_)))
+        matches!(self, Self::Call(_, LookupError::Refused(_)) | Self::Dial(DialError::Revoked(_)))
     }
 
     fn is_foreign(&self) -> bool {

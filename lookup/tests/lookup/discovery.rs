@@ -51,15 +51,10 @@ async fn grids_on_one_network_ignore_each_other() {
 
 #[tokio::test]
 async fn a_definite_refusal_ends_the_wait_early_and_names_the_cause() {
-    let (grid, lookup, _) = one_lookup().await;
-    for (identity, cause) in [
-        (grid.identity(Role::Guest), "admits no guests"),
-        (Grid::new().identity(Role::Member), "belongs to another grid"),
-    ] {
-        let discovery = with_locator(identity, &lookup.address);
-        let error = soon(discovery.first_lookup(LONG)).await.unwrap_err();
-        assert!(error.is_refusal() && error.to_string().contains(cause), "{error}");
-    }
+    let (_grid, lookup, _) = one_lookup().await;
+    let discovery = with_locator(Grid::new().identity(Role::Member), &lookup.address);
+    let error = soon(discovery.first_lookup(LONG)).await.unwrap_err();
+    assert!(error.is_refusal() && error.to_string().contains("belongs to another grid"), "{error}");
 }
 
 #[tokio::test]

@@ -16,7 +16,12 @@ impl Host {
         let (server, addresses) = (Server::new(&identity), listener.locator()());
         let (node, dialer) = (identity.peer().node, Dialer::new(identity));
         let (tunnel, mouth) = Tunnel::pair().unwrap();
-        tokio::spawn(mouth.serve(dialer.clone(), server.doors().clone(), UserId::random()));
+        tokio::spawn(mouth.serve(
+            dialer.clone(),
+            server.doors().clone(),
+            UserId::random(),
+            Role::Member,
+        ));
         tokio::spawn(server.serve(listener));
         Self { node, addresses, tunnel, dialer }
     }

@@ -3,4 +3,5 @@
 mod callbacks;
 mod doors;
 mod home;
+mod revoking;
 mod serving;

@@ -124,9 +124,12 @@ async fn the_address_that_works_wins_over_one_that_is_silent() {
 }
 
 #[tokio::test]
-async fn a_guest_is_told_why_its_calls_are_refused() {
+async fn a_guest_is_refused_any_method_that_is_not_listed() {
     let served = Served::by(Role::Member);
-    let refusal = health(&served.connect(Role::Guest).await, "").await.unwrap_err();
+    let ring = http::Request::post(format!("/{}/Ring", Doorbell::NAME)).body(Body::empty());
+    let answer = served.connect(Role::Guest).await.oneshot(ring.unwrap()).await.unwrap();
+    let refusal = Status::from_header_map(answer.headers()).unwrap();
+    assert_eq!(*served.caller.borrow(), None);
     assert_eq!(refusal.code(), Code::PermissionDenied);
     assert!(refusal.message().contains("member's token"), "{refusal}");
 }

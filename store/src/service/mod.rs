@@ -7,7 +7,7 @@ mod relay;
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, future::ready, stream::BoxStream};
-use jinni_net::Peer;
+use jinni_net::{Peer, Role};
 use jinni_proto::{
     BlobId,
     v1::{
@@ -113,9 +113,13 @@ impl store_server::Store for StoreService {
         let busy = |_| Status::aborted("another node is timing this link");
         let (turn, meter) =
             (self.probed.clone().try_lock_owned().map_err(busy)?, self.meter.clone());
+        // The finding becomes an attribute that everyone's filters rely on.
+        let is_believed = Peer::of(&request)?.role != Role::Guest;
         let answer = move |request: ProbeRequest| {
             let _turn = &turn;
-            meter.at_least(request.mbit);
+            if is_believed {
+                meter.at_least(request.mbit);
+            }
             ready(Ok(request.last.then_some(ProbeReply {})))
         };
         let requests = request.into_inner().take_until(tokio::time::sleep(PROBE_PATIENCE));

@@ -8,7 +8,7 @@ use std::{
 use futures::{FutureExt, StreamExt, future, stream};
 use jinni_net::Peer;
 use jinni_proto::{
-    BlobId, NodeId, UserId,
+    BlobId, NodeId,
     v1::{
         Offer, Piece, Progress, ReadRequest, Setback, Supply, Upstream, store_client::StoreClient,
         supply::Frame,
@@ -35,20 +35,20 @@ const BATCH: usize = 16;
 
 pub(super) async fn begin(
     service: &StoreService,
-    Peer { user, node, .. }: Peer,
+    caller: Peer,
     mut supply: Streaming<Supply>,
 ) -> Result<Replies<Progress>, Status> {
     let Some(Supply { frame: Some(Frame::Offer(offer)) }) = supply.message().await? else {
         return Err(Status::invalid_argument("a delivery begins with its offer"));
     };
-    let pin = service.store()?.pin(user, BlobId::from_wire(offer.blob.as_ref())?);
+    let pin = service.store()?.pin(caller.user, BlobId::from_wire(offer.blob.as_ref())?);
     if offer.doubted {
         pin.doubt();
     }
     let (reports, outgoing) = mpsc::channel(1);
     let (service, tally) = (service.clone(), Mutex::default());
-    let transfer = service.traffic.begin(false, node, pin.blob().size);
-    let reception = Reception { service, user, caller: node, offer, pin, reports, tally, transfer };
+    let transfer = service.traffic.begin(false, caller.node, pin.blob().size);
+    let reception = Reception { service, caller, offer, pin, reports, tally, transfer };
     // The work is part of the reply, so it ends when the caller goes.
     let work = async move { reception.run(supply).await.err().map(|error| Err(error.into())) };
     let ending = work.into_stream().filter_map(future::ready);
@@ -57,8 +57,7 @@ pub(super) async fn begin(
 
 struct Reception {
     service: StoreService,
-    user: UserId,
-    caller: NodeId,
+    caller: Peer,
     offer: Offer,
     pin: Pin,
     reports: mpsc::Sender<Progress>,
@@ -129,7 +128,7 @@ impl Reception {
                 }
             }
             if !pieces.is_empty() {
-                self.transfer.redirect(self.caller);
+                self.transfer.redirect(self.caller.node);
             }
             self.store(pieces).await?;
         }
@@ -170,9 +169,8 @@ impl Reception {
         let call = async {
             let via =
                 self.service.courier.connect_to_source(&source, upstream.relay.clone()).await?;
-            Ok::<_, Status>(
-                StoreClient::new(via.acting_for(self.user)).read(request).await?.into_inner(),
-            )
+            let via = via.acting_for(self.caller.user, self.caller.role);
+            Ok::<_, Status>(StoreClient::new(via).read(request).await?.into_inner())
         };
         let mut batches = pin!(futures::TryFutureExt::try_flatten_stream(call).ready_chunks(BATCH));
         loop {

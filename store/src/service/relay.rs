@@ -59,7 +59,8 @@ impl<S: GrpcService> tower::Service<http::Request<Body>> for Relayed<S> {
                 return Err(Status::unimplemented("this node is not a broker"));
             };
             let host = HostRef { id: node.to_wire(), addresses: hosts(node), ..HostRef::default() };
-            let connection = courier.connect(&host, None).await?.acting_for(caller.user);
+            let connection =
+                courier.connect(&host, None).await?.acting_for(caller.user, caller.role);
             let response = connection.oneshot(request).await.map_err(Status::from_error)?;
             Ok(response.map(Body::new))
         };

@@ -4,11 +4,16 @@
 //! credential                 the token that this machine joined with
 //! grids/<grid>/authority     the admin's key; never removed
 //! grids/<grid>/invited       exists once a token has been given out
+//! grids/<grid>/users         whom the admin has invited
+//! grids/<grid>/revoked       whom the admin has revoked, as far as this machine has heard
 //! grids/<grid>/locators      where lookups were last seen
 //! nodes/<machine>-<role>/    one serving process: its key, lock and caches
 //! ```
 //!
 //! Each file but the token, which has its own, begins with a line that names its format.
+
+mod backup;
+mod users;
 
 use std::{
     env,
@@ -29,7 +34,14 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
 use jinni_proto::GridId;
 
-use crate::{Authority, Credential, CredentialError, NodeKey, Role, Token, TokenError};
+pub use self::{
+    backup::{Backup, BackupError},
+    users::User,
+};
+use crate::{
+    Authority, Credential, CredentialError, NodeKey, Role, Token, TokenError,
+    revocations::MAX_REVOKED,
+};
 
 const FORMAT_LINE: &str = "jinni-state 1";
 const MAX_LOCATORS: usize = 64;
@@ -65,9 +77,20 @@ pub enum HomeError {
         "this machine is in no grid; create one with `jinni up`, or join one with `jinni join TOKEN`"
     )]
     NoGrid,
-    /// Only the admin can invite.
-    #[error("only the machine that created grid {} can invite; run `jinni invite` there", .0.short())]
+    /// Only the admin can invite, revoke, and back up the key.
+    #[error("only the admin of grid {} can do that; run this on the machine that created it", .0.short())]
     NotAdmin(GridId),
+    /// The list of revoked users is full.
+    #[error("a grid can revoke {MAX_REVOKED} users; create a new grid")]
+    TooManyRevoked,
+    /// A backup could not be written.
+    #[error("cannot write {}: {cause}", path.display())]
+    Unsaved {
+        /// The file.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
     /// The grid's key is not here.
     #[error("this machine did not create grid {}, so it needs a token to join", .0.short())]
     NotFounder(GridId),
@@ -109,14 +132,17 @@ impl Home {
     }
 
     /// The grid to use: the one in `JINNI_TOKEN`, or else the one joined. The locators are those
-    /// remembered, then the token's own.
+    /// remembered, then the token's own. Its credential keeps its list of revoked users here.
     pub fn membership(&self) -> Result<Option<Token>, HomeError> {
         let mut token = match env::var_os("JINNI_TOKEN").filter(|text| !text.is_empty()) {
             Some(text) => Some(text.to_string_lossy().parse().map_err(HomeError::Environment)?),
             None => self.joined()?,
         };
         if let Some(Token { credential, locators }) = &mut token {
-            *locators = merge(&self.locators(credential.grid()), locators);
+            let grid = credential.grid();
+            *locators = merge(&self.locators(grid), locators);
+            let stored = self.revoked(grid)?;
+            credential.revocations = credential.revocations.kept_in(self.clone(), grid, stored);
         }
         Ok(token)
     }
@@ -124,9 +150,10 @@ impl Home {
     /// Creates a grid, with this machine as its admin, in place of any that it is in.
     pub fn create_grid(&self) -> Result<Token, HomeError> {
         let authority = Authority::generate()?;
-        let credential = authority.issue("admin", Role::Admin)?;
-        let path = self.grid_file(credential.grid(), "authority");
-        write_lines(&path, &[BASE64.encode(authority.secret())])?;
+        let (grid, mut credential) = (authority.grid(), authority.issue("admin", Role::Admin)?);
+        write_lines(&self.grid_file(grid, "authority"), &[BASE64.encode(authority.secret())])?;
+        self.enrol(grid, vec![User::from(&credential)])?;
+        credential.revocations = credential.revocations.kept_in(self.clone(), grid, <_>::default());
         let token = Token { credential, locators: Vec::new() };
         write(&self.credential_file(), &token.reveal())?;
         Ok(token)
@@ -139,6 +166,7 @@ impl Home {
         let authority = self.authority(grid)?.ok_or(HomeError::NotAdmin(grid))?;
         let credential = authority.issue(name, role)?;
         write_lines(&self.grid_file(grid, "invited"), &[])?;
+        self.enrol(grid, vec![User::from(&credential)])?;
         Ok(Token { credential, locators })
     }
 
@@ -146,15 +174,10 @@ impl Home {
     /// this machine created that one and never invited anyone.
     pub fn join(&self, mut token: Token) -> Result<Credential, HomeError> {
         let grid = token.credential.grid();
-        if let Some(current) = self.joined()?.map(|token| token.credential.grid()) {
-            let is_unused =
-                self.authority(current)?.is_some() && !self.grid_file(current, "invited").exists();
-            if current != grid && !is_unused {
-                return Err(HomeError::InAnotherGrid(current));
-            }
-        }
+        self.check_free_to_join(grid)?;
         if let Some(authority) = self.authority(grid)? {
             token.credential = authority.issue("admin", Role::Admin)?;
+            self.enrol(grid, vec![User::from(&token.credential)])?;
         }
         write(&self.credential_file(), &token.reveal())?;
         Ok(token.credential)
@@ -194,6 +217,17 @@ impl Home {
                 return Ok(Seat { key: node_key(&folder)?, folder, _lock: lock });
             }
         }
+    }
+
+    fn check_free_to_join(&self, grid: GridId) -> Result<(), HomeError> {
+        if let Some(current) = self.joined()?.map(|token| token.credential.grid()) {
+            let is_unused =
+                self.authority(current)?.is_some() && !self.grid_file(current, "invited").exists();
+            if current != grid && !is_unused {
+                return Err(HomeError::InAnotherGrid(current));
+            }
+        }
+        Ok(())
     }
 
     fn joined(&self) -> Result<Option<Token>, HomeError> {
@@ -280,13 +314,27 @@ fn write(path: &Path, text: &str) -> Result<(), HomeError> {
     let folder = path.parent().unwrap_or(path);
     make_private(folder)?;
     let replace = || {
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        writeln!(draft, "{text}")?;
-        draft.as_file().sync_all()?;
-        draft.persist(path)?;
+        draft(folder, text)?.persist(path)?;
         File::open(folder)?.sync_all()
     };
     replace().map_err(at(path))
+}
+
+/// Makes a file of the user's choosing whole, with mode 0600, unless it exists.
+fn write_new(path: &Path, text: &str) -> Result<(), HomeError> {
+    let create = || {
+        let path = std::path::absolute(path)?;
+        let folder = path.parent().unwrap_or(&path);
+        draft(folder, text)?.persist_noclobber(&path)?;
+        File::open(folder)?.sync_all()
+    };
+    create().map_err(|cause| HomeError::Unsaved { path: path.into(), cause })
+}
+
+fn draft(folder: &Path, text: &str) -> io::Result<tempfile::NamedTempFile> {
+    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+    writeln!(draft, "{text}")?;
+    draft.as_file().sync_all().map(|()| draft)
 }
 
 fn make_private(folder: &Path) -> Result<(), HomeError> {

@@ -1,0 +1,27 @@
+//! A host keeps no work of a revoked user, whichever broker sent it.
+
+use jinni_net::{Revocations, Revoked};
+use jinni_proto::{UserId, v1::AdmitLane};
+
+use super::Host;
+
+impl Host {
+    pub(super) fn check_standing(&self, admit: &AdmitLane) -> Result<(), String> {
+        let is_revoked = UserId::from_wire(&admit.user).is_ok_and(|it| self.revoked().contains(it));
+        if is_revoked { Err(Revoked.to_string()) } else { Ok(()) }
+    }
+
+    /// Lanes that wait for a broker go too, and so do idle runners.
+    pub(super) fn oust(&mut self) {
+        let revoked = self.revoked().clone();
+        let lanes = self.lanes.iter().filter(|(_, lane)| revoked.contains(lane.code.user));
+        for key in lanes.map(|(key, _)| *key).collect::<Vec<_>>() {
+            self.refuse(key, Revoked.to_string());
+        }
+        self.runners.retain(|_, runner| !revoked.contains(runner.code.user));
+    }
+
+    fn revoked(&self) -> &Revocations {
+        self.surroundings.dialer.identity().revocations()
+    }
+}

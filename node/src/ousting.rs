@@ -1,0 +1,33 @@
+//! Ends the work of revoked users.
+
+use std::convert::Infallible;
+
+use jinni_broker::Broker;
+use jinni_compute::Compute;
+use jinni_net::{Revocations, Revoked};
+
+/// Acts on the list as it is now, and again whenever it grows.
+pub(crate) async fn enforce(
+    revocations: Revocations,
+    broker: Option<Broker>,
+    compute: Option<Compute>,
+) -> Infallible {
+    let sweep = async || {
+        for user in revocations.users() {
+            if let Some(broker) = &broker {
+                broker.cancel(user, None, Revoked.to_string()).await;
+            }
+        }
+        if let Some(compute) = &compute {
+            compute.oust().await;
+        }
+    };
+    let mut count = 0;
+    loop {
+        count = revocations.beyond(count).await;
+        sweep().await;
+        // A call that was let in earlier can start a job until its connection closes.
+        tokio::time::sleep(Revocations::GRACE.mul_f32(1.25)).await;
+        sweep().await;
+    }
+}
