@@ -9,6 +9,6 @@ mod service;
 mod summons;
 
 pub use driver::Standing;
-pub use jobs::JobsService;
+pub use jobs::{JobsService, Keeper};
 pub use scheduler::{Action, Caller, JobKey, Scheduler};
 pub use service::Broker;

@@ -144,6 +144,15 @@ impl Broker {
         self.ask(move |driver, now| driver.cancel(is_chosen, &reason, now)).await
     }
 
+    /// The last word on a job that its keeper lists from now on.
+    pub(crate) async fn hand_over(&self, user: UserId, id: JobId) -> Option<JobDetail> {
+        self.ask(move |driver, now| {
+            driver.scheduler.unlist(user, id);
+            driver.scheduler.detail(user, id, now)
+        })
+        .await
+    }
+
     async fn ask<T: Default + Send + 'static>(
         &self,
         errand: impl FnOnce(&mut Driver, Instant) -> T + Send + 'static,

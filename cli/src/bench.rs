@@ -53,6 +53,8 @@ enum Case {
     Metg,
     /// The rate at which a 256 MiB argument reaches its task
     Payload,
+    /// Empty tasks per second in a detached job, from submission until all are collected
+    Detached,
 }
 
 #[derive(Serialize)]
@@ -131,6 +133,8 @@ pub fn run(args: BenchArgs) -> anyhow::Result<()> {
             Case::Nested => nested(&grid)?,
             Case::Metg => metg(&grid)?,
             Case::Payload => payload(&grid)?,
+            Case::Detached if args.cases.is_empty() && grid.is_embedded() => continue,
+            Case::Detached => detached(&grid, args.tasks)?,
         };
         for figure in figures {
             let Figure { value, unit, label, .. } = figure;
@@ -154,6 +158,20 @@ fn time_all<T: Task>(grid: &Grid, tasks: impl Iterator<Item = T>) -> Result<f64,
 fn throughput(grid: &Grid, tasks: u64) -> anyhow::Result<Vec<Figure>> {
     let value = tasks as f64 / time_all(grid, (0..tasks).map(|_| Empty))?;
     Ok(vec![Figure { case: "noop_throughput", value, unit: "tasks/s", label: "Empty tasks" }])
+}
+
+/// It takes in sending and syncing the job and the program, and collecting every result.
+fn detached(grid: &Grid, tasks: u64) -> anyhow::Result<Vec<Figure>> {
+    use futures::executor::{block_on, block_on_stream};
+    let (start, jobs) = (Instant::now(), grid.jobs());
+    let job = block_on(grid.detach((0..tasks).map(|_| Empty)))?;
+    let mut results = block_on_stream(block_on(jobs.collect(&job))?.results::<()>());
+    let count = results.try_fold(0, |count, result| result.map(|()| count + 1))?;
+    let value = tasks as f64 / start.elapsed().as_secs_f64();
+    block_on(jobs.remove(&job))?;
+    ensure!(count == tasks, "{count} of {tasks} results came");
+    let label = "Empty tasks, detached";
+    Ok(vec![Figure { case: "detached_throughput", value, unit: "tasks/s", label }])
 }
 
 /// Until the listener has heard the last result.

@@ -107,7 +107,7 @@ enum Command {
     Services(services::ServicesArgs),
     /// List the grid's jobs
     Jobs(jobs::JobsArgs),
-    /// Show, wait for or cancel a job
+    /// Show, wait for, collect or cancel a job
     Job(jobs::JobArgs),
     /// Run a command on the grid for each argument, as GNU parallel does on one machine
     Run(Box<run::RunArgs>),
@@ -148,6 +148,7 @@ fn main() -> ExitCode {
     );
     let (ended, failure) = match command {
         Command::Run(args) => (run::run(*args), run::OTHER_ERROR),
+        Command::Job(args) => (jobs::manage(args), 1),
         command => (run(command).map(|()| 0), 1),
     };
     match ended {
@@ -202,8 +203,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Dashboard(args) => block_on(dashboard::run(args)),
         Command::Services(args) => block_on(services::run(args)),
         Command::Jobs(args) => jobs::list(args),
-        Command::Job(args) => jobs::manage(args),
-        Command::Run(_) => unreachable!("it has an exit status of its own"),
+        Command::Job(_) | Command::Run(_) => unreachable!("it has an exit status of its own"),
         Command::Pi(args) => pi::run(args),
         Command::Send(args) => send::run(args),
         Command::Train(args) => train::train(args),

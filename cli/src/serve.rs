@@ -139,6 +139,7 @@ pub async fn run(roles: Roles, args: ServeArgs) -> anyhow::Result<()> {
     let options = NodeOptions {
         lookup: roles.include(Roles::Lookup),
         broker: roles.include(Roles::Broker),
+        jobs: Some(seat.folder.join("jobs").join(grid.to_string())),
         compute,
         facts,
         overrides: Attributes::from_iter(args.attributes),

@@ -9,6 +9,7 @@ use std::{
 };
 
 use futures::Stream;
+use jinni_proto::v1::{Output, output::Kind};
 use serde::de::DeserializeOwned;
 
 use crate::{AnyOutput, Bytes, Error, client::Inbox, registry::kind_of};
@@ -76,6 +77,19 @@ impl EventKind {
     /// Whether this is the task's last event.
     pub fn is_final(&self) -> bool {
         matches!(self, Self::Succeeded(_) | Self::Failed(_) | Self::Cancelled)
+    }
+
+    /// What a listener hears of something that a running task gives out.
+    pub(crate) fn of(output: &Output) -> Option<Self> {
+        // A slice would keep its whole receive buffer alive.
+        let data = Bytes::copy_from_slice(&output.data);
+        Some(match Kind::try_from(output.kind).ok()? {
+            Kind::Stdout => Self::Stdout(data),
+            Kind::Stderr => Self::Stderr(data),
+            Kind::Progress => Self::Progress(f64::from_le_bytes(*data.first_chunk()?)),
+            Kind::Event => Self::Emitted(Emitted { event_type: output.event_type, value: data }),
+            Kind::Started => return None,
+        })
     }
 
     /// About how much memory it holds, if it is of a kind that may be dropped.

@@ -4,6 +4,7 @@ mod admin;
 mod bandwidth;
 mod doctor;
 mod holds;
+mod keeping;
 mod ousting;
 mod summons;
 mod vitals;
@@ -11,7 +12,7 @@ mod vitals;
 use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
 use futures::future::OptionFuture;
-use jinni_broker::{Broker, JobsService, Standing};
+use jinni_broker::{Broker, JobsService, Keeper, Standing};
 use jinni_compute::{Compute, ComputeOptions, LoadMeter, Surroundings};
 use jinni_lookup::{Discovery, DiscoveryOptions, Item, ItemError, JoinManager, LookupService};
 use jinni_net::{Dialer, Listener, Server};
@@ -40,6 +41,8 @@ pub struct NodeOptions {
     pub lookup: bool,
     /// Whether it is a broker.
     pub broker: bool,
+    /// Where a broker keeps detached jobs. Without it, it takes none.
+    pub jobs: Option<PathBuf>,
     /// Present if it is a host.
     pub compute: Option<ComputeOptions>,
     /// Its detected attributes.
@@ -87,8 +90,16 @@ impl Node {
         dialer: Dialer,
         options: NodeOptions,
     ) -> Result<Self, NodeError> {
-        let NodeOptions { lookup, broker, compute, mut facts, overrides, edits, mut discovery } =
-            options;
+        let NodeOptions {
+            lookup,
+            broker,
+            jobs,
+            compute,
+            mut facts,
+            overrides,
+            edits,
+            mut discovery,
+        } = options;
         let node = dialer.identity().peer().node;
         let locate = listener.locator();
         let mut server = Server::new(dialer.identity());
@@ -103,9 +114,15 @@ impl Node {
         }
         let discovery = Discovery::start(dialer.clone(), discovery);
         let broker = broker.then(|| Broker::start(&discovery));
+        let keep = |(folder, broker)| keeping::start(folder, broker, dialer.clone(), &listener);
+        let keeper = jobs.zip(broker.clone()).map(keep);
+        if let Some(keeper) = &keeper {
+            server = server.with(keeper.clone().into_server());
+            facts.insert(names::HAS_BATTERY.into(), keeping::has_battery().into());
+        }
         if let Some(broker) = &broker {
             server = server.with(broker.clone().into_server());
-            server = server.with(JobsService::server(broker.clone()));
+            server = server.with(JobsService::server(broker.clone(), keeper.clone()));
             types.push(service::BROKER.to_owned());
         }
         let start_host = |options: ComputeOptions| {
@@ -144,7 +161,8 @@ impl Node {
         });
 
         let revocations = dialer.identity().revocations().clone();
-        let ousting = ousting::enforce(revocations, broker.clone(), compute.clone());
+        let ousting =
+            ousting::enforce(revocations, broker.clone(), keeper.clone(), compute.clone());
         let _ousting = AbortOnDropHandle::new(tokio::spawn(ousting));
 
         let (courier, link) = (Courier::new(dialer, None), Meter::default());
@@ -157,6 +175,7 @@ impl Node {
             locate: Box::new(locate),
             meter: compute.as_ref().map(|_| LoadMeter::new()),
             standing: broker.as_ref().map(Broker::standing),
+            keeper,
             overrides,
             steward: None,
         };
@@ -252,6 +271,7 @@ struct Description {
     meter: Option<LoadMeter>,
     link: watch::Receiver<Reading>,
     standing: Option<watch::Receiver<Standing>>,
+    keeper: Option<Keeper>,
     overrides: Attributes,
     steward: Option<Steward>,
 }
@@ -270,6 +290,8 @@ impl Description {
         let main = item.addresses.first().and_then(|it| it.parse::<std::net::SocketAddr>().ok());
         item.attributes.extend(main.map(|it| (names::ADDRESS.into(), it.ip().to_string().into())));
         item.attributes.extend(self.meter.iter_mut().flat_map(LoadMeter::sample));
+        let room = self.keeper.as_ref().map(keeping::room_gib);
+        item.attributes.extend(room.map(|gib| (names::JOB_ROOM.into(), gib.into())));
         self.note_standing(item);
         self.note_link(item);
     }

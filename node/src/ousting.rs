@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 
-use jinni_broker::Broker;
+use jinni_broker::{Broker, Keeper};
 use jinni_compute::Compute;
 use jinni_net::{Revocations, Revoked};
 
@@ -10,6 +10,7 @@ use jinni_net::{Revocations, Revoked};
 pub(crate) async fn enforce(
     revocations: Revocations,
     broker: Option<Broker>,
+    keeper: Option<Keeper>,
     compute: Option<Compute>,
 ) -> Infallible {
     let sweep = async || {
@@ -20,6 +21,12 @@ pub(crate) async fn enforce(
         }
         if let Some(compute) = &compute {
             compute.oust().await;
+        }
+        // Last, since it waits for the disk.
+        for user in revocations.users() {
+            if let Some(keeper) = &keeper {
+                keeper.cancel(user, None, &Revoked.to_string()).await;
+            }
         }
     };
     let mut count = 0;

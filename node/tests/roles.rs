@@ -23,6 +23,10 @@ const FOR_GUESTS: &[&str] = &[
     "Broker/Hosts",
     "Broker/Run",
     "Compute/Work",
+    "Detached/Collect",
+    "Detached/Read",
+    "Detached/Release",
+    "Detached/Submit",
     "Health/Check",
     "Health/Watch",
     "Jobs/Cancel",
@@ -78,7 +82,14 @@ impl Grid {
             refuses_guests: NO_GUESTS.into(),
             ..ComputeOptions::for_machine(&facts, folder.path().join("host"))
         });
-        let options = NodeOptions { lookup: true, broker: true, compute, facts, ..<_>::default() };
+        let options = NodeOptions {
+            lookup: true,
+            broker: true,
+            compute,
+            facts,
+            jobs: Some(folder.path().join("jobs")),
+            ..<_>::default()
+        };
         let node = Node::start(listener, Dialer::new(identity), options).unwrap();
         Self { home, node, id, addresses, revoked, folder }
     }

@@ -35,6 +35,10 @@ pub mod names {
     pub const BROKER_HOSTS: &str = "broker_hosts";
     /// Whether a broker has clients.
     pub const BROKER_IN_USE: &str = "broker_in_use";
+    /// How much room a broker has for detached jobs, in GiB.
+    pub const JOB_ROOM: &str = "job_room_gib";
+    /// Whether a broker's machine has a battery, and so may be carried away.
+    pub const HAS_BATTERY: &str = "has_battery";
 }
 
 /// Attributes by name.

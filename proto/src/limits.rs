@@ -12,6 +12,12 @@ pub const BLOB_BYTES: u64 = 64 << 30;
 pub const HANDLES: usize = 16_384;
 /// How much of a lane's output and results a host sends ahead of the client, for each slot.
 pub const CREDIT_BYTES: usize = 4 << 20;
+/// How many of one lane's tasks a broker is asked to hold, and how many of their bytes.
+pub const LANE_CREDIT_TASKS: usize = 1 << 16;
+/// See [`LANE_CREDIT_TASKS`].
+pub const LANE_CREDIT_BYTES: usize = 64 << 20;
+/// How often a task's large result may be lost on its way from the host.
+pub const LOSSES: u8 = 3;
 /// The longest attribute name.
 pub const ATTRIBUTE_NAME_BYTES: usize = 64;
 /// The longest attribute value; for a list, all its entries together.

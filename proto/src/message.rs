@@ -62,6 +62,14 @@ impl v1::Outcome {
         }
     }
 
+    /// Whether it is a failure that another attempt might not be, in a lane that allows one.
+    pub fn may_be_retried(&self, policy: &v1::Policy) -> bool {
+        use v1::failure::Cause::{BlobLost, Encoding, UnknownTask};
+        let cause = self.failure.as_ref().map(|failure| failure.cause());
+        let is_lasting = matches!(cause, Some(BlobLost | Encoding | UnknownTask));
+        !policy.at_most_once && !is_lasting && self.complaint(policy).is_some()
+    }
+
     /// Names the host in its failure, if it has one.
     pub fn on(mut self, host: &str) -> Self {
         if let Some(failure) = &mut self.failure {

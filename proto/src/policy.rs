@@ -2,10 +2,14 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use crate::{Attributes, Value, v1::Policy};
+use crate::{Attributes, Pace, Value, limits::LANE_CREDIT_TASKS, v1::Policy};
 
 /// Amounts of resources cross the wire in thousandths, so that their sums are exact.
 const PARTS: f64 = 1000.0;
+/// A broker holds only this much work for each slot of a lane whose tasks, if it is lost, must wait
+/// for a fence or fail.
+const GUARDED_WORK: Duration = Duration::from_millis(50);
+const SHORTEST_GUARDED_TASK: Duration = Duration::from_micros(10);
 
 /// An amount of a resource, as [`Policy::resources`] has it.
 pub fn amount(units: f64) -> u64 {
@@ -62,6 +66,17 @@ impl Policy {
     /// Whether a task that may be running somewhere must not simply be started again.
     pub fn is_guarded(&self) -> bool {
         self.command || self.at_most_once
+    }
+
+    /// How many tasks may be with a broker that could be lost, on a grid with this many slots.
+    pub fn window(&self, pace: Pace, slots: usize) -> usize {
+        if !self.is_guarded() || self.start_at_once {
+            return LANE_CREDIT_TASKS;
+        }
+        let each = pace.within(SHORTEST_GUARDED_TASK, GUARDED_WORK);
+        // A command's files come while the one before it runs.
+        let depth = GUARDED_WORK.div_duration_f64(each) as usize + usize::from(!self.at_most_once);
+        LANE_CREDIT_TASKS.min(slots.max(1) * depth)
     }
 
     /// Whether its tasks yield a resource to a task ahead of them that is waiting for it. Those

@@ -57,6 +57,15 @@ impl Original {
         Self { blob, content: Content::stored(file, blob.size), tree: None }
     }
 
+    /// Content that should be `blob`'s. It is hashed unless that is transient, which blocks.
+    pub fn verified(blob: BlobId, content: Content) -> io::Result<Self> {
+        let original = match blob.is_transient {
+            true => Self { blob: BlobId { size: content.size(), ..blob }, content, tree: None },
+            false => Self::hash(content)?,
+        };
+        (original.blob == blob).then_some(original).ok_or_else(|| io::Error::other("it is damaged"))
+    }
+
     /// Its bytes, unchecked.
     pub fn content(&self) -> &Content {
         &self.content

@@ -195,6 +195,6 @@ impl History {
     }
 }
 
-pub(super) fn shorten(text: &str) -> String {
+pub(crate) fn shorten(text: &str) -> String {
     text.chars().take(TEXT_CHARS).collect()
 }

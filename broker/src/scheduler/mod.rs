@@ -34,6 +34,7 @@ use jinni_proto::{
 };
 use rustc_hash::FxHashMap;
 
+pub(crate) use self::account::shorten;
 pub use self::job::{Caller, JobKey};
 use self::{
     account::Accounts,

@@ -85,6 +85,11 @@ impl Scheduler {
         })
     }
 
+    /// Leaves a job out of lists from now on.
+    pub fn unlist(&mut self, user: UserId, id: JobId) {
+        self.accounts.get_mut((user, id)).into_iter().for_each(|account| account.name.clear());
+    }
+
     /// What each user has, and has had.
     pub fn usage(&self) -> Vec<Usage> {
         let mut users = BTreeMap::<UserId, Usage>::new();

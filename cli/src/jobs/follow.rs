@@ -1,36 +1,47 @@
 //! Following a job to its end, from one broker to the next.
 
 use std::{
-    io::{self, IsTerminal, Write},
+    io::Write,
     thread::sleep,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, bail};
 use futures::executor::block_on;
-use jinni::jobs::{Job, JobDetail, Jobs, State};
+use jinni::{
+    command::Stream,
+    jobs::{Job, JobDetail, Jobs, State},
+};
 
-use super::view;
+use super::{detached::Shown, view};
 
 const POLL: Duration = Duration::from_millis(200);
 /// A job whose broker is lost comes to another well within this, if its client lives.
 const MOVE_PATIENCE: Duration = Duration::from_secs(30);
 
 pub fn wait(jobs: &Jobs, mut job: Job) -> anyhow::Result<()> {
+    let mut is_told = false;
     while !has_ended(&job) {
         sleep(POLL);
-        refresh(jobs, &mut job, &mut { u64::MAX })?;
+        let detail = refresh(jobs, &mut job, &mut { u64::MAX })?;
+        if job.summary.state() == State::Paused && !std::mem::replace(&mut is_told, true) {
+            eprintln!(
+                "jinni: the job is paused: {}",
+                view::escape(&detail.waiting.join("; "), &[])
+            );
+        }
     }
     let id = job.id.short();
     match (job.summary.state(), job.summary.failed) {
         (State::Cancelled, _) => bail!("job {id} was cancelled"),
+        (State::Broken, _) => bail!("job {id} is broken; see `jinni job {id} show`"),
         (_, 0) => Ok(()),
         (_, failed) => bail!("{failed} of job {id}'s tasks failed; see `jinni job {id} show`"),
     }
 }
 
 pub fn logs(jobs: &Jobs, mut job: Job, follow: bool) -> anyhow::Result<()> {
-    let (mut offset, mut stdout) = (0, io::stdout());
+    let mut offset = 0;
     loop {
         let JobDetail { output, output_offset, .. } = refresh(jobs, &mut job, &mut offset)?;
         if output_offset > offset {
@@ -38,13 +49,7 @@ pub fn logs(jobs: &Jobs, mut job: Job, follow: bool) -> anyhow::Result<()> {
             eprintln!("jinni: {missed} bytes are left out; a broker keeps the last 64 KiB");
         }
         offset = output_offset + output.len() as u64;
-        if stdout.is_terminal() {
-            let text = String::from_utf8_lossy(&output);
-            write!(stdout, "{}", view::escape(&text, &['\n', '\t']))?;
-        } else {
-            stdout.write_all(&output)?;
-        }
-        stdout.flush()?;
+        Shown(Stream::Stdout).write_all(&output)?;
         if !follow || has_ended(&job) {
             return Ok(());
         }
@@ -53,12 +58,12 @@ pub fn logs(jobs: &Jobs, mut job: Job, follow: bool) -> anyhow::Result<()> {
 }
 
 fn has_ended(job: &Job) -> bool {
-    matches!(job.summary.state(), State::Ended | State::Cancelled)
+    matches!(job.summary.state(), State::Ended | State::Cancelled | State::Broken)
 }
 
 /// Asks the job's broker, or the one that it has moved to, whose output begins anew.
 fn refresh(jobs: &Jobs, job: &mut Job, output_from: &mut u64) -> anyhow::Result<JobDetail> {
-    let deadline = Instant::now() + MOVE_PATIENCE;
+    let (deadline, mut is_told) = (Instant::now() + MOVE_PATIENCE, false);
     loop {
         let trouble = match block_on(jobs.show(job, *output_from)) {
             Ok(mut detail) => match detail.summary.take() {
@@ -70,9 +75,16 @@ fn refresh(jobs: &Jobs, job: &mut Job, output_from: &mut u64) -> anyhow::Result<
             },
             Err(error) => error.into(),
         };
+        let is_down = matches!(trouble.downcast_ref(), Some(jinni::Error::Unreachable(_)));
         match block_on(jobs.find(&job.id.to_string())) {
             Ok(found) if found.summary.epoch > job.summary.epoch => {
                 (*job, *output_from) = (found, 0);
+            }
+            _ if job.summary.detached && is_down => {
+                if !std::mem::replace(&mut is_told, true) {
+                    eprintln!("jinni: waiting for the broker to return: {trouble}");
+                }
+                sleep(POLL);
             }
             _ if Instant::now() < deadline => sleep(POLL),
             _ => return Err(trouble).context(format!("lost track of job {}", job.id.short())),

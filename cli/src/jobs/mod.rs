@@ -1,5 +1,6 @@
 //! `jinni jobs` and `jinni job`.
 
+mod detached;
 mod follow;
 pub mod view;
 
@@ -8,6 +9,7 @@ use std::io::{self, Write};
 use futures::executor::block_on;
 use jinni::{GridOptions, jobs::Jobs};
 
+pub use self::detached::DetachArgs;
 use crate::listing;
 
 #[derive(clap::Args)]
@@ -52,6 +54,10 @@ enum Action {
         #[arg(long, short)]
         follow: bool,
     },
+    /// Print the output of `jinni run --detach` and put its files here, waiting for what is to come
+    Fetch,
+    /// Delete a detached job that has ended, with its results
+    Remove,
     /// End it, and kill its tasks
     Cancel,
 }
@@ -78,25 +84,29 @@ pub fn list(args: JobsArgs) -> anyhow::Result<()> {
     listing::print_table(&view::COLUMNS, answers.rows.iter().map(view::row))
 }
 
-pub fn manage(args: JobArgs) -> anyhow::Result<()> {
+/// Returns the exit status.
+pub fn manage(args: JobArgs) -> anyhow::Result<u8> {
     let jobs = args.locators.connect()?;
     let mut job = block_on(jobs.find(&args.id))?;
     match args.action {
         Action::Show { json } => {
             let mut detail = block_on(jobs.show(&job, u64::MAX))?;
             job.summary = detail.summary.take().unwrap_or(job.summary);
-            if !json {
-                return view::print_detail(&job, &detail);
+            match json {
+                true => writeln!(io::stdout(), "{:#}", view::detail_json(&job, &detail))?,
+                false => view::print_detail(&job, &detail)?,
             }
-            Ok(writeln!(io::stdout(), "{:#}", view::detail_json(&job, &detail))?)
         }
-        Action::Wait => follow::wait(&jobs, job),
-        Action::Logs { follow } => follow::logs(&jobs, job, follow),
+        Action::Wait => follow::wait(&jobs, job)?,
+        Action::Logs { follow } if job.summary.detached => detached::logs(&jobs, &job, follow)?,
+        Action::Logs { follow } => follow::logs(&jobs, job, follow)?,
+        Action::Fetch => return detached::fetch(&jobs, &job),
+        Action::Remove => block_on(jobs.remove(&job))?,
         Action::Cancel => {
             if !block_on(jobs.cancel(&job))? {
                 eprintln!("Job {} had already ended.", job.id.short());
             }
-            Ok(())
         }
     }
+    Ok(0)
 }

@@ -42,6 +42,7 @@ fn state(summary: &JobSummary) -> &'static str {
         State::Ended => "done",
         State::Cancelled => "cancelled",
         State::Moved => "moved",
+        State::Broken => "broken",
     }
 }
 
@@ -83,6 +84,8 @@ pub fn summary_json(job: &Job) -> Value {
         "user": UserId::from_wire(&summary.user).ok().map(|user| user.to_string()),
         "origin": summary.origin,
         "broker": job.broker,
+        "detached": summary.detached,
+        "kept_seconds": summary.kept_nanos.map(seconds),
         "tasks": summary.expected,
         "queued": summary.queued,
         "running": summary.running,
@@ -122,13 +125,23 @@ pub fn print_detail(job: &Job, detail: &JobDetail) -> anyhow::Result<()> {
     field("Name", &summary.name)?;
     field("State", state(summary))?;
     field("From", &format!("{}, {} ago", summary.origin, span(summary.age_nanos)))?;
-    field("Broker", &job.broker)?;
+    let keeping = match summary.kept_nanos {
+        Some(kept) => format!(", which keeps its results for {} more", span(kept)),
+        None if summary.detached => ", where it is detached".into(),
+        None => String::new(),
+    };
+    field("Broker", &format!("{}{keeping}", job.broker))?;
     let tasks =
         format!("{succeeded} succeeded, {failed} failed, {running} on hosts, {to_come} to come");
     field("Tasks", &tasks)?;
     let [elapsed, busy] = [summary.elapsed_nanos, summary.busy_nanos].map(span);
     field("Time", &format!("{elapsed}, and {busy} of slots"))?;
-    detail.waiting.iter().try_for_each(|reason| field("Waiting", reason))?;
+    let label = if matches!(summary.state(), State::Cancelled | State::Broken) {
+        "Reason"
+    } else {
+        "Waiting"
+    };
+    detail.waiting.iter().try_for_each(|reason| field(label, reason))?;
     for failure in &detail.failures[detail.failures.len().saturating_sub(FAILURES_SHOWN)..] {
         let text = format!("task {} on {}: {}", failure.task, failure.host, failure.message);
         field("Failed", &text)?;

@@ -94,6 +94,11 @@ impl Collector {
         self.halted.map(|(when, _)| when)
     }
 
+    /// How many commands have failed, or could not have their files placed.
+    pub fn failed(&self) -> u64 {
+        self.score.failed
+    }
+
     /// An error is this machine's, or the whole job's, and ends the job.
     pub fn accept(&mut self, report: Report) -> anyhow::Result<()> {
         let index = match report {

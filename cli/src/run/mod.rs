@@ -43,7 +43,7 @@ pub const OTHER_ERROR: u8 = 255;
 
 /// Returns the exit status.
 pub fn run(args: RunArgs) -> anyhow::Result<u8> {
-    let RunArgs { sources, recipe, placement, output, mut words } = args;
+    let RunArgs { sources, recipe, placement, output, detach, mut words } = args;
     let mut rows = Rows::take_from(&mut words, &sources)?;
     if output.halt.needs_total() {
         rows.make_rewindable()?;
@@ -66,6 +66,11 @@ pub fn run(args: RunArgs) -> anyhow::Result<u8> {
     let program = words[0].as_bytes().split(u8::is_ascii_whitespace).next().unwrap_or_default();
     let program = program.split(|byte| *byte == b'=').next().unwrap_or_default();
     let grid = placement.connect(format!("jinni run {}", shown(program)), has_workdir)?;
+    if detach.detach {
+        let fault = std::iter::once_with(|| check(&tally).err()).flatten().map(Err);
+        let commands = drafts.map(|draft| Ok(draft.finish(base.as_ref()))).chain(fault);
+        return detach.submit(&grid, commands, output.keep_order).map(|()| 0);
+    }
     let joblog = output.joblog.map(|path| Joblog::open(&path, resumes)).transpose()?;
     let (keeps_order, halt) = (output.keep_order, output.halt);
     let collector = Collector::new(CollectOptions { keeps_order, halt, joblog })?;

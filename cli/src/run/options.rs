@@ -34,6 +34,8 @@ pub struct RunArgs {
     pub placement: PlacementArgs,
     #[command(flatten)]
     pub output: OutputArgs,
+    #[command(flatten)]
+    pub detach: crate::jobs::DetachArgs,
     /// The command, and then any sources of arguments
     #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true, help_heading = None)]
     pub words: Vec<OsString>,

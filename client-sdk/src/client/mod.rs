@@ -79,6 +79,7 @@ pub(crate) struct Client {
     desk: Arc<Desk>,
     /// The lanes for single tasks.
     shared_lanes: Mutex<HashMap<SpecKey, Weak<Lane>>>,
+    is_direct: bool,
     _stop: DropGuard,
     engine: Arc<Engine>,
 }
@@ -115,11 +116,21 @@ impl Client {
         let job = Job::new(desk.clone(), &engine, host).run(started);
         let spawner = engine.spawner();
         spawner.tracker.spawn_on(stop.clone().run_until_cancelled_owned(job), &spawner.runtime);
-        Arc::new(Self { desk, shared_lanes: Mutex::default(), _stop: stop.drop_guard(), engine })
+        Arc::new(Self {
+            desk,
+            shared_lanes: Mutex::default(),
+            is_direct: host.is_some(),
+            _stop: stop.drop_guard(),
+            engine,
+        })
     }
 
     pub fn engine(&self) -> &Arc<Engine> {
         &self.engine
+    }
+
+    pub fn is_direct(&self) -> bool {
+        self.is_direct
     }
 
     pub fn slots(&self) -> usize {

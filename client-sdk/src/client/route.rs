@@ -46,7 +46,7 @@ pub(crate) struct Route {
     pub is_embedded: bool,
     pub bypass: Bypass,
     /// How this process's job is known to brokers.
-    pub(super) start: Start,
+    pub start: Start,
     pub brokers: LookupCache,
     hosts: OnceLock<LookupCache>,
     preinstalled: String,
@@ -57,7 +57,7 @@ pub(crate) struct Route {
     _node: Option<Node>,
 }
 
-pub(super) struct Code {
+pub(crate) struct Code {
     pub program: Program,
     /// None on an embedded grid, whose host has the program.
     pub executables: Vec<Arc<Parcel>>,
@@ -168,7 +168,7 @@ impl Route {
     }
 
     /// The program, which is read when first needed.
-    pub(super) async fn code(&self) -> Result<&Code, Error> {
+    pub async fn code(&self) -> Result<&Code, Error> {
         let read = || async {
             let stored = self.stored_builds.clone();
             let read = move || program::executables(&stored);

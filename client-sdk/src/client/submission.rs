@@ -132,6 +132,14 @@ impl Submission {
         }
     }
 
+    /// The task as it travels, and all the blobs that must go with it.
+    pub fn into_parts(mut self) -> Result<(Task, Vec<crate::Blob>), Error> {
+        self.fault.take().map_or(Ok(()), |fault| Err(*fault))?;
+        self.name_large_body();
+        let body = self.blob.iter().filter_map(|parcel| parcel.original()).map(crate::Blob::of);
+        Ok((self.to_wire(), body.chain(self.body.handles.blobs().iter().cloned()).collect()))
+    }
+
     /// A task that was only queued is simply placed again.
     pub(super) fn note_rerun(&mut self, reason: &str, herald: &mut Herald) {
         if std::mem::take(&mut self.has_started) {

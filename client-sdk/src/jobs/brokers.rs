@@ -38,7 +38,7 @@ pub(super) struct Survey<T> {
 
 /// Used on the engine's thread.
 pub(super) struct Brokers {
-    route: Arc<Route>,
+    pub route: Arc<Route>,
     connections: Mutex<HashMap<ServiceId, Connection>>,
 }
 

@@ -1,18 +1,42 @@
-//! The jobs of a whole grid, whichever brokers hold them.
+//! The jobs of a whole grid, whichever brokers hold them, and detached jobs.
+//!
+//! ```no_run
+//! use jinni::{jobs::Jobs, prelude::*};
+//!
+//! #[jinni::task]
+//! fn square(n: u64) -> u64 {
+//!     n * n
+//! }
+//!
+//! # async fn overnight(grid: Grid) -> Result<(), jinni::Error> {
+//! let id = grid.detach((0..1000).map(square)).await?.id.to_string();
+//!
+//! // Later, on any machine of the grid:
+//! let jobs = Jobs::connect().await?;
+//! let collection = jobs.collect(&jobs.find(&id).await?).await?;
+//! let squares: Vec<u64> = collection.results().try_collect().await?;
+//! # Ok(()) }
+//! ```
 
 mod brokers;
+mod collect;
+mod detach;
+mod journal;
 
 use std::{collections::HashMap, fmt, sync::Arc};
 
 use futures::TryStreamExt;
-use jinni_proto::v1::{CancelJob, JobRef, JobsRequest, ShowJob, jobs_client::JobsClient};
+use jinni_proto::v1::{
+    CancelJob, JobRef, JobsRequest, ReleaseJob, ShowJob, detached_client::DetachedClient,
+    jobs_client::JobsClient,
+};
 pub use jinni_proto::{
     JobId,
     v1::{FailedTask, HostShare, JobDetail, JobSummary, Stint, Usage, job_summary::State},
 };
 
-pub use self::brokers::Unanswered;
 use self::brokers::{Brokers, Survey};
+pub use self::{brokers::Unanswered, collect::Collection, detach::DetachOptions};
 use crate::{Error, Grid, GridOptions, client::Engine};
 
 /// Lists, shows and cancels jobs. It starts none, and keeps its connections for the next call.
@@ -91,6 +115,10 @@ impl Jobs {
         let current: HashMap<_, _> =
             reports.into_iter().map(|job| ((job.summary.user.clone(), job.id), job)).collect();
         let mut rows = Vec::from_iter(current.into_values());
+        // Such as the program that only detached another job.
+        rows.retain(|Job { summary, .. }| {
+            summary.detached || summary.expected > 0 || summary.state() != State::Ended
+        });
         rows.sort_by_key(|job| (std::cmp::Reverse(job.summary.age_nanos), job.id));
         Ok(Answers { rows, unanswered })
     }
@@ -132,16 +160,24 @@ impl Jobs {
         }
         rows.pop().ok_or_else(|| {
             let silent: String = unanswered.iter().map(|it| format!("; {it}")).collect();
-            Error::Job(format!("no broker has a job whose id begins with {prefix:?}{silent}"))
+            Error::Job(format!("no broker has a job whose id begins with {prefix:?}{silent}. A detached job is listed only while its broker is up"))
         })
     }
 
     /// All that its broker now knows of a job, less its output before the offset `output_from`.
     pub async fn show(&self, job: &Job, output_from: u64) -> Result<JobDetail, Error> {
         let request = ShowJob { job: Some(job.reference()), output_from };
-        let show = |broker| async { Ok(JobsClient::new(broker).show(request).await?.into_inner()) };
+        let show = |broker| async {
+            match JobsClient::new(broker).show(request).await {
+                Err(status) if status.code() == tonic::Code::NotFound => Ok(None),
+                reply => reply.map(|reply| Some(reply.into_inner())),
+            }
+        };
         let (brokers, item) = (self.brokers.clone(), job.item.clone());
-        self.engine.run(async move { Ok(brokers.ask(&item, show).await?) }).await
+        let detail = self.engine.run(async move { Ok(brokers.ask(&item, show).await?) }).await?;
+        detail.ok_or_else(|| {
+            Error::Job(format!("the broker on {} no longer has the job", job.broker))
+        })
     }
 
     /// Ends a job, and kills its tasks. Returns whether it was running.
@@ -161,6 +197,29 @@ impl Jobs {
         Err(unanswered.into_iter().find(|it| it.broker == job.broker).unwrap_or(gone).into())
     }
 
+    /// Says that a detached job's results have been collected, so that it is deleted within an hour.
+    pub async fn mark_collected(&self, job: &Job) -> Result<(), Error> {
+        self.release(job, false).await
+    }
+
+    /// Deletes a detached job that has ended, with its results.
+    pub async fn remove(&self, job: &Job) -> Result<(), Error> {
+        self.release(job, true).await
+    }
+
+    async fn release(&self, job: &Job, at_once: bool) -> Result<(), Error> {
+        job.require_detached()?;
+        let request = ReleaseJob { job: Some(job.reference()), at_once };
+        let (brokers, item) = (self.brokers.clone(), job.item.clone());
+        let release = async move {
+            // This waits for a disk, which may be slow.
+            let connection = brokers.ask(&item, futures::future::ok).await?;
+            let released = DetachedClient::new(connection).release(request).await;
+            released.map(drop).map_err(|status| Error::Job(crate::error::inert(status.message())))
+        };
+        self.engine.run(release).await
+    }
+
     async fn ask_all<T: Send + 'static, F: Future<Output = Result<T, tonic::Status>> + Send>(
         &self,
         ask: impl Fn(jinni_net::Connection) -> F + Send + Sync + 'static,
@@ -171,6 +230,13 @@ impl Jobs {
 }
 
 impl Job {
+    fn require_detached(&self) -> Result<(), Error> {
+        let id = self.id.short();
+        let error =
+            || Error::Job(format!("job {id} is not detached, so its own client gets its results"));
+        self.summary.detached.then_some(()).ok_or_else(error)
+    }
+
     fn reference(&self) -> JobRef {
         JobRef { user: self.summary.user.clone(), id: self.id.to_wire() }
     }

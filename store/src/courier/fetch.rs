@@ -48,7 +48,8 @@ impl Courier {
         pin.check().await?.then_some(Some(pin)).ok_or_else(Error::absent)
     }
 
-    async fn download(
+    /// Writes a blob that a host in another process has to `sink`.
+    pub async fn download(
         &self,
         host: &HostRef,
         blob: BlobId,

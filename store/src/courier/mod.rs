@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use jinni_net::{Connection, DialError, Dialer};
+use jinni_net::{Connection, DialError, Dialer, Role};
 use jinni_proto::{BlobId, NodeId, UserId, v1::HostRef};
 use parking_lot::Mutex;
 use tokio::{
@@ -42,6 +42,8 @@ pub struct Courier(Arc<Shared>);
 struct Shared {
     dialer: Dialer,
     local: Option<Store>,
+    /// Whose blobs it moves, if not this process's own.
+    principal: Option<(UserId, Role)>,
     relay: Mutex<Option<HostRef>>,
     links: Mutex<HashMap<NodeId, Arc<Link>>>,
     keepers: Mutex<HashMap<NodeId, Weak<Keeper>>>,
@@ -63,8 +65,17 @@ struct Link {
 impl Courier {
     /// With `local`, the only host is in this process, and its store is used directly.
     pub fn new(dialer: Dialer, local: Option<Store>) -> Self {
+        Self::start(dialer, local, None)
+    }
+
+    /// One that moves another user's blobs.
+    pub fn acting_for(dialer: Dialer, user: UserId, role: Role) -> Self {
+        Self::start(dialer, None, Some((user, role)))
+    }
+
+    fn start(dialer: Dialer, local: Option<Store>, principal: Option<(UserId, Role)>) -> Self {
         let (relay, links, keepers, own_mbit) = Default::default();
-        Self(Arc::new(Shared { dialer, local, relay, links, keepers, own_mbit }))
+        Self(Arc::new(Shared { dialer, local, principal, relay, links, keepers, own_mbit }))
     }
 
     /// Names the broker through which to reach hosts that cannot be reached directly.
@@ -129,7 +140,10 @@ impl Courier {
             }
         };
         *kept = Some((connection.clone(), Instant::now()));
-        Ok(connection)
+        Ok(match self.0.principal {
+            Some((user, role)) => connection.acting_for(user, role),
+            None => connection,
+        })
     }
 
     /// The next call to this host dials anew.

@@ -17,6 +17,7 @@ mod groups;
 mod guests;
 mod image;
 mod job;
+mod jobs;
 mod models;
 mod network;
 mod office;

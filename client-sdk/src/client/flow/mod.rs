@@ -17,14 +17,6 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::{Answer, Mailbox, Spec, Submission, observer::Herald};
 use crate::{Error, EventKind, HostInfo, blob::Packed};
 
-/// How much of one lane the broker is asked to hold. The rest waits here.
-const CREDIT_TASKS: usize = 1 << 16;
-const CREDIT_BYTES: usize = 64 << 20;
-/// A broker holds only this much work for each slot of a lane whose tasks, if it is lost, must wait
-/// for a fence or fail.
-const GUARDED_WORK: Duration = Duration::from_millis(50);
-const SHORTEST_GUARDED_TASK: Duration = Duration::from_micros(10);
-
 pub(super) struct Flow {
     lane: u64,
     pub spec: Arc<Spec>,
@@ -114,7 +106,8 @@ impl Flow {
         self.receipts.extract_if(.., is_due).for_each(|receipt| send(Frame::Receipt(receipt)));
         let window = self.window(terms);
         let next = || -> Option<Task> {
-            let has_credit = self.sent.len() < window && self.sent_bytes < CREDIT_BYTES;
+            let has_credit =
+                self.sent.len() < window && self.sent_bytes < limits::LANE_CREDIT_BYTES;
             let submission = self.waiting.pop_front_if(|_| has_credit)?;
             let task = submission.to_wire();
             self.sent_bytes += submission.inline_bytes();
@@ -143,14 +136,9 @@ impl Flow {
 
     /// How many tasks may be out.
     fn window(&self, terms: Terms) -> usize {
-        let policy = &self.spec.policy;
-        let slots = terms.movable_slots.filter(|_| policy.is_guarded() && !policy.start_at_once);
-        let Some(slots) = slots.map(|slots| slots.max(1)) else { return CREDIT_TASKS };
-        let each = self.pace.within(SHORTEST_GUARDED_TASK, GUARDED_WORK);
-        // A command's files come while the one before it runs.
-        let depth =
-            GUARDED_WORK.div_duration_f64(each) as usize + usize::from(!policy.at_most_once);
-        CREDIT_TASKS.min(slots * depth) + self.doubted.len() + self.fetching.len()
+        let window = |slots| self.spec.policy.window(self.pace, slots);
+        let window = terms.movable_slots.map_or(limits::LANE_CREDIT_TASKS, window);
+        window + self.doubted.len() + self.fetching.len()
     }
 
     /// Hands over answers and events, and takes new tasks and cancellations. Returns whether the

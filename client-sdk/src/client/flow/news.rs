@@ -10,10 +10,7 @@ use jinni_proto::v1::{
 use prost::Message;
 
 use super::{Flow, Submission};
-use crate::{Emitted, Error, EventKind, TaskFailure, blob::Packed, command::Stream, error::inert};
-
-/// How often a task's result may be lost on its way here.
-const MAX_LOSSES: u8 = 3;
+use crate::{Error, EventKind, TaskFailure, blob::Packed, command::Stream, error::inert};
 
 impl Flow {
     /// Notes a batch whose outcomes are about to be handed over, and keeps its receipt until its
@@ -52,18 +49,7 @@ impl Flow {
         let Some(task) = self.sent.get(&output.task).filter(|it| it.observer.is_some()) else {
             return;
         };
-        // A slice would keep its whole receive buffer alive.
-        let data = crate::Bytes::copy_from_slice(&output.data);
-        let kind = match (Kind::try_from(output.kind), data.first_chunk()) {
-            (Ok(Kind::Stdout), _) => EventKind::Stdout(data),
-            (Ok(Kind::Stderr), _) => EventKind::Stderr(data),
-            (Ok(Kind::Progress), Some(bytes)) => EventKind::Progress(f64::from_le_bytes(*bytes)),
-            (Ok(Kind::Event), _) => {
-                EventKind::Emitted(Emitted { event_type: output.event_type, value: data })
-            }
-            _ => return,
-        };
-        self.herald.tell(task, || kind);
+        EventKind::of(output).into_iter().for_each(|kind| self.herald.tell(task, || kind));
     }
 
     /// Hands output of a live lane to the program. Its receipt waits until that has room for more.
@@ -100,15 +86,15 @@ impl Flow {
     /// The first outcome of a task is its only one, unless it is a failure that may be retried.
     pub fn answer(&mut self, outcome: Outcome) {
         let Some(task) = self.take_back(outcome.id) else { return };
+        let is_passing = outcome.failure.is_some() && outcome.may_be_retried(&self.spec.policy);
         let Some(failure) = outcome.failure else {
             return self.accept(task, outcome.value.into());
         };
         if failure.cause() == Cause::BlobLost {
             return self.conclude(task, Err(Error::Blob(inert(&failure.message)).into()));
         }
-        let is_lasting = matches!(failure.cause(), Cause::UnknownTask | Cause::Encoding);
         let failure = TaskFailure::new(task.registration.name(), *failure);
-        if self.may_retry(&task) && !is_lasting {
+        if self.may_retry(&task) && is_passing {
             self.retry(task, &failure.to_string());
         } else {
             self.conclude(task, Err(Box::new(failure.into())));
@@ -141,7 +127,9 @@ impl Flow {
         let Some(mut task) = self.take_back(id) else { return };
         task.losses += 1;
         match value.map_err(|cause| format!("its output cannot be fetched: {}", inert(&cause))) {
-            Err(reason) if task.losses < MAX_LOSSES => self.rerun(task, host, &reason),
+            Err(reason) if task.losses < jinni_proto::limits::LOSSES => {
+                self.rerun(task, host, &reason)
+            }
             Err(reason) => {
                 let error = task.registration.encoding_error(reason);
                 self.conclude(task, Err(error.into()));

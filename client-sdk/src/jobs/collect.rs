@@ -1,0 +1,304 @@
+//! What a detached job has recorded, as results, events or commands' reports.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    fmt,
+    sync::Arc,
+};
+
+use futures::{Stream, stream};
+use jinni_proto::v1::{
+    self, HostRef, JobEnding, JobPlan, Outcome, Task, failure::Cause, journal_entry::Entry,
+};
+use prost::Message;
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::de::DeserializeOwned;
+use tokio::sync::mpsc;
+
+use super::{Job, Jobs, State, journal::Source};
+use crate::{
+    AnyOutput, Command, CommandOutput, Error, Event, EventKind, TaskFailure, TaskId,
+    blob::Packed,
+    command::{self, Report},
+    error::inert,
+    registry::{Registration, TASKS},
+};
+
+/// A detached job's record, from its beginning. Each way to read it is a stream, which ends in an
+/// error if the job was cancelled or is damaged.
+///
+/// Results and events need a program that has the job's task types, such as the one that sent it.
+pub struct Collection {
+    jobs: Jobs,
+    source: Source,
+    plan: JobPlan,
+    arriving: mpsc::Receiver<Result<Vec<Entry>, Error>>,
+    entries: VecDeque<Entry>,
+    ready: VecDeque<(u64, News)>,
+    /// The unanswered tasks, if the broker sends them.
+    tasks: FxHashMap<u64, Task>,
+    /// Present if events are wanted: the tasks whose current attempts have been heard of.
+    started: Option<FxHashSet<u64>>,
+    released: u64,
+    last_type: Option<&'static Registration>,
+    has_ended: bool,
+}
+
+enum News {
+    Event(EventKind),
+    Ended(Outcome),
+}
+
+impl Jobs {
+    /// All that a detached job has recorded and will record. It waits for the job's end, and for
+    /// its broker if that goes down.
+    pub async fn collect(&self, job: &Job) -> Result<Collection, Error> {
+        self.read(job, true).await
+    }
+
+    /// What a detached job has recorded so far.
+    pub async fn recorded(&self, job: &Job) -> Result<Collection, Error> {
+        self.read(job, false).await
+    }
+
+    async fn read(&self, job: &Job, follows: bool) -> Result<Collection, Error> {
+        job.require_detached()?;
+        let source = Source { brokers: self.brokers.clone(), job: Arc::new(job.clone()), follows };
+        let (sink, mut arriving) = mpsc::channel(1);
+        self.engine.spawner().runtime.spawn(source.clone().pump(sink));
+        let mut entries = VecDeque::from(arriving.recv().await.ok_or(Error::Stopped)??);
+        let Some(Entry::Plan(plan)) = entries.pop_front() else {
+            return Err(Error::Job("the broker sent no plan of the job".into()));
+        };
+        let (ready, tasks, started, released, last_type, has_ended) = Default::default();
+        let jobs = self.clone();
+        Ok(Collection {
+            jobs,
+            source,
+            plan,
+            arriving,
+            entries,
+            ready,
+            tasks,
+            started,
+            released,
+            last_type,
+            has_ended,
+        })
+    }
+}
+
+impl Collection {
+    /// The [note](super::DetachOptions::note) that the job was sent with.
+    pub fn note(&self) -> &[u8] {
+        &self.plan.note
+    }
+
+    /// Whether its tasks are [`Command`]s.
+    pub fn has_commands(&self) -> bool {
+        self.plan.policy.as_ref().is_some_and(|policy| policy.command)
+    }
+
+    /// Whether a guest sent it, and this program is not that guest's.
+    pub fn is_strangers(&self) -> bool {
+        self.plan.is_guest && self.source.job.summary.user != self.jobs.engine.route.user.to_wire()
+    }
+
+    /// The tasks' results in the order of the input, as from [`Grid::map`](crate::Grid::map). Once
+    /// all have been read, the job counts as [collected](Jobs::mark_collected).
+    pub fn results<O: DeserializeOwned + 'static>(
+        self,
+    ) -> impl Stream<Item = Result<O, Error>> + Unpin {
+        let start = (self, BTreeMap::new(), 0, true);
+        Box::pin(stream::unfold(start, |(mut this, mut early, due, is_whole)| async move {
+            let mut outcome = early.remove(&due);
+            while outcome.is_none() {
+                match this.next().await {
+                    Some(Ok((id, News::Ended(it)))) if id == due => outcome = Some(it),
+                    Some(Ok((id, News::Ended(it)))) => drop(early.insert(id, it)),
+                    Some(Ok(_)) => {}
+                    Some(Err(error)) => return Some((Err(error), (this, early, due, false))),
+                    None => {
+                        if is_whole && due == this.plan.tasks {
+                            // Otherwise it is only kept longer.
+                            let _ = this.jobs.mark_collected(&this.source.job).await;
+                        }
+                        return None;
+                    }
+                }
+            }
+            let output = this.output(outcome?).await.and_then(|output| output.downcast());
+            // Results that were asked for as the wrong type have not been collected.
+            let is_whole = is_whole && matches!(output, Ok(_) | Err(Error::Task(_)));
+            Some((output, (this, early, due + 1, is_whole)))
+        }))
+    }
+
+    /// Every task's events, as a [`Listener`](crate::Listener) would have heard them.
+    pub fn events(mut self) -> impl Stream<Item = Result<Event, Error>> + Unpin {
+        self.started = Some(FxHashSet::default());
+        Box::pin(stream::unfold(self, |mut this| async move {
+            let (index, kind) = match this.next().await? {
+                Ok((index, News::Event(kind))) => (index, kind),
+                Ok((index, News::Ended(outcome))) => (
+                    index,
+                    this.output(outcome).await.map_or_else(EventKind::Failed, EventKind::Succeeded),
+                ),
+                Err(error) => return Some((Err(error), this)),
+            };
+            Some((Ok(Event { task: TaskId { lane: 0, index }, kind }), this))
+        }))
+    }
+
+    /// What its tasks have printed, and nothing else. Any program can read this.
+    pub fn printed(
+        mut self,
+    ) -> impl Stream<Item = Result<(command::Stream, crate::Bytes), Error>> + Unpin {
+        self.started = Some(FxHashSet::default());
+        Box::pin(stream::unfold(self, |mut this| async move {
+            loop {
+                let printed = match this.next().await? {
+                    Ok((_, News::Event(EventKind::Stdout(it)))) => {
+                        Ok((command::Stream::Stdout, it))
+                    }
+                    Ok((_, News::Event(EventKind::Stderr(it)))) => {
+                        Ok((command::Stream::Stderr, it))
+                    }
+                    Ok((id, News::Ended(_))) => {
+                        this.tasks.remove(&id);
+                        continue;
+                    }
+                    Ok(_) => continue,
+                    Err(error) => Err(error),
+                };
+                return Some((printed, this));
+            }
+        }))
+    }
+
+    /// Each command with its result, in the order that they ended.
+    pub fn commands(self) -> impl Stream<Item = Result<Report, Error>> + Unpin {
+        Box::pin(stream::unfold(self, |mut this| async move {
+            loop {
+                let report = match this.next().await? {
+                    Ok((_, News::Ended(outcome))) => this.report(outcome).await,
+                    Ok(_) => continue,
+                    Err(error) => Err(error),
+                };
+                return Some((report, this));
+            }
+        }))
+    }
+
+    async fn report(&mut self, outcome: Outcome) -> Result<Report, Error> {
+        let (index, unreadable) =
+            (outcome.id, || Error::Job("the job's tasks are no commands".into()));
+        let task =
+            self.tasks.remove(&index).filter(|_| self.has_commands()).ok_or_else(unreadable)?;
+        let body = Outcome { value: task.body, large_value: task.large_body, ..Outcome::default() };
+        let body = self.value(&command::REGISTRATION, body).await?.bytes;
+        let command = Command::from(v1::Command::decode(body).map_err(|_| unreadable())?);
+        let result =
+            self.value(&command::REGISTRATION, outcome).await.and_then(CommandOutput::decode);
+        Ok(Report::Ended { index, command, result })
+    }
+
+    async fn output(&mut self, outcome: Outcome) -> Result<AnyOutput, Error> {
+        let kind = self.tasks.remove(&outcome.id).map(|task| task.kind).or(self.plan.kind);
+        let mut known = self.last_type.into_iter().chain(TASKS.iter().copied());
+        self.last_type = known.find(|task| Some(task.kind()) == kind);
+        let task = self.last_type.ok_or_else(|| {
+            Error::Job("this program does not have the type of the job's tasks".into())
+        })?;
+        Ok(AnyOutput::new(task, &self.value(task, outcome).await?))
+    }
+
+    async fn value(&self, task: &'static Registration, outcome: Outcome) -> Result<Packed, Error> {
+        match outcome.failure {
+            Some(it) if it.cause() == Cause::BlobLost => Err(Error::Blob(inert(&it.message))),
+            Some(failure) => Err(TaskFailure::new(task.name(), *failure).into()),
+            None if !outcome.has_blobs() => Ok(outcome.value.into()),
+            None => {
+                let (source, is_command) = (self.source.clone(), self.has_commands());
+                self.jobs.engine.run(async move { source.value(outcome, is_command).await }).await
+            }
+        }
+    }
+
+    async fn next(&mut self) -> Option<Result<(u64, News), Error>> {
+        loop {
+            if let Some(news) = self.ready.pop_front() {
+                return Some(Ok(news));
+            }
+            let step = match self.entries.pop_front() {
+                Some(entry) => self.take(entry),
+                None if self.has_ended => return None,
+                None => self.arriving.recv().await?.map(|entries| self.entries.extend(entries)),
+            };
+            if let Err(error) = step {
+                self.has_ended = true;
+                return Some(Err(error));
+            }
+        }
+    }
+
+    fn take(&mut self, entry: Entry) -> Result<(), Error> {
+        match entry {
+            Entry::Tasks(batch) => self.tasks.extend(batch.tasks.into_iter().map(|it| (it.id, it))),
+            Entry::Released(released) => {
+                let ids = std::mem::replace(&mut self.released, released)..released;
+                if self.started.is_some() {
+                    self.ready.extend(ids.map(|id| (id, News::Event(EventKind::Queued))));
+                }
+            }
+            Entry::Results(results) => {
+                for outcome in results.outcomes {
+                    self.note_start(outcome.id, results.host.as_deref());
+                    self.started.as_mut().map(|started| started.remove(&outcome.id));
+                    self.ready.push_back((outcome.id, News::Ended(outcome)));
+                }
+            }
+            Entry::Output(output) if self.started.is_some() => {
+                if output.first {
+                    self.note_rerun(output.task, "its host or its broker was lost");
+                }
+                self.note_start(output.task, output.host.as_deref());
+                self.ready.extend(EventKind::of(&output).map(|it| (output.task, News::Event(it))));
+            }
+            Entry::Rerun(rerun) => {
+                rerun.ids.iter().for_each(|id| self.note_rerun(*id, &rerun.reason))
+            }
+            Entry::Ending(JobEnding { detail: Some(detail), .. }) => {
+                let reason = inert(&detail.waiting.join("; "));
+                match detail.summary.unwrap_or_default().state() {
+                    State::Ended => self.has_ended = true,
+                    State::Cancelled => return Err(Error::Aborted(reason)),
+                    _ => return Err(Error::Job(format!("the job is broken: {reason}"))),
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn note_start(&mut self, id: u64, host: Option<&HostRef>) {
+        if let (Some(started), Some(host)) = (&mut self.started, host)
+            && started.insert(id)
+        {
+            let host = inert(&host.name).into();
+            self.ready.push_back((id, News::Event(EventKind::Started { host })));
+        }
+    }
+
+    fn note_rerun(&mut self, id: u64, reason: &str) {
+        if self.started.as_mut().is_some_and(|started| started.remove(&id)) {
+            self.ready.push_back((id, News::Event(EventKind::Retried { reason: inert(reason) })));
+        }
+    }
+}
+
+impl fmt::Debug for Collection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Collection").field(&self.source.job.id).finish()
+    }
+}
