@@ -116,7 +116,10 @@ impl Driver {
         now: Instant,
     ) -> bool {
         let jobs = self.scheduler.streams(is_chosen);
-        jobs.iter().for_each(|job| self.end_job(*job, Some(Status::aborted(reason)), now));
+        for job in &jobs {
+            self.scheduler.on_job_cancelled(*job, reason);
+            self.end_job(*job, Some(Status::aborted(reason)), now);
+        }
         !jobs.is_empty()
     }
 

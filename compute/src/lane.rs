@@ -137,6 +137,11 @@ impl Lane {
         self.program.first().map_or(OWN_EXECUTABLE.into(), |program| program.pin.path())
     }
 
+    /// Whether results would be lost if this host stopped now.
+    pub fn owes_results(&self) -> bool {
+        !self.results.is_empty() || (self.line.is_none() && self.custody.awaits_receipts())
+    }
+
     /// Whether a free slot could start one of its tasks.
     pub fn is_runnable(&self) -> bool {
         !self.queue.is_empty()

@@ -51,8 +51,8 @@ pub(crate) struct Runner {
     pub is_halted: bool,
     pub process: Pid,
     pub is_ready: bool,
-    /// Holds back the reading of its output while its lane has no credit.
-    pub pause: Option<oneshot::Sender<()>>,
+    /// Holds back the reading of its output while its lane has no credit, and says since when.
+    pub pause: Option<(oneshot::Sender<()>, Instant)>,
     /// When it last answered, or was given work while it had none.
     pub last_progress: Instant,
     /// Its unanswered tasks, with their tickets.
@@ -181,10 +181,9 @@ impl Runner {
 
     /// When its task has run for too long.
     pub fn deadline(&self) -> Option<Instant> {
-        let timeout = self
-            .policy
-            .timeout()
-            .filter(|_| self.lane.is_some() && self.is_ready && !self.is_halted)?;
+        let timeout = self.policy.timeout().filter(|_| {
+            self.lane.is_some() && self.is_ready && !self.is_halted && self.pause.is_none()
+        })?;
         self.last_progress.checked_add(timeout)
     }
 

@@ -45,6 +45,8 @@ pub(super) struct Account {
     /// `turns_taken` when it was last served.
     pub last_turn: u64,
     pub history: History,
+    /// Why somebody has cancelled it, if anybody has.
+    pub cancellation: Option<String>,
     /// How many tasks its client has yet to run straight on hosts.
     pub bypassing: u64,
     /// How many streams and lanes it has.
@@ -97,6 +99,7 @@ impl Accounts {
                 started: now,
                 ended: None,
                 bypassing: 0,
+                cancellation: None,
                 backlog,
                 last_turn,
                 history,

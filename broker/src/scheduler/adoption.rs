@@ -20,6 +20,8 @@ use super::{
 
 /// How long other tasks wait for hosts that do not answer a claim.
 const CLAIM_PATIENCE: Duration = Duration::from_secs(1);
+/// How long a dead host's runners get to notice, and to kill their commands.
+const DYING: Duration = Duration::from_millis(25);
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 const BROKER_LOST: &str = "the broker was lost";
 
@@ -148,6 +150,7 @@ impl Scheduler {
         if name.is_some() && lane.doubts.awaited.insert(id) {
             let heard = lane.doubts.heard.get(&id).copied().unwrap_or(0);
             let claim = Claim { lane: key.0, user: job.caller.user.to_wire(), name, heard };
+            self.claiming.insert(key);
             self.actions.push(Action::ToHost(id, Frame::Claim(claim)));
         }
     }
@@ -174,7 +177,7 @@ impl Scheduler {
             self.actions.push(Action::ToHost(id, Frame::Recall(recall)));
         }
         self.lanes.entry(key).and_modify(|lane| _ = lane.doubts.awaited.remove(&id));
-        self.end_wait_for(key, id, now);
+        self.end_wait_for(key, id, now, now);
     }
 
     /// Enters a host's tasks in the books, and returns those that it must not go on with.
@@ -259,8 +262,12 @@ impl Scheduler {
 
     /// A lost host's process is known to have ended, and its tasks with it.
     pub fn on_host_dead(&mut self, id: ServiceId, now: Instant) {
-        for key in self.lanes.keys().copied().collect::<Vec<_>>() {
-            self.end_wait_for(key, id, now);
+        let end = now + DYING;
+        self.next_review = Some(self.next_review.map_or(end, |at| at.min(end)));
+        for (key, is_fenced) in
+            Vec::from_iter(self.lanes.iter().map(|(key, it)| (*key, it.policy.is_fenced())))
+        {
+            self.end_wait_for(key, id, if is_fenced { end } else { now }, now);
         }
     }
 
@@ -290,11 +297,11 @@ impl Scheduler {
         true
     }
 
-    /// The host has none of the tasks that are still in doubt.
-    fn end_wait_for(&mut self, key: LaneKey, id: ServiceId, now: Instant) {
+    /// From `end`, the host has none of the tasks that are still in doubt.
+    fn end_wait_for(&mut self, key: LaneKey, id: ServiceId, end: Instant, now: Instant) {
         let Some(lane) = self.lanes.get_mut(&key) else { return };
         for batch in lane.doubts.batches.iter_mut().filter(|batch| batch.is_on(id)) {
-            batch.until = batch.until.map(|until| until.min(now));
+            batch.until = batch.until.map(|until| until.min(end));
         }
         self.give_up_overdue(key, now);
     }

@@ -6,8 +6,8 @@ use jinni_lookup::Filter;
 use jinni_proto::{
     BlobId, JobId, ServiceId, Weigh, limits,
     v1::{
-        Allow, Cancel, CloseLane, Exclusion, OpenLane, Receipt, Shortage, Tasks, from_broker,
-        to_broker::Frame, to_host,
+        Allow, Cancel, CloseLane, Exclusion, OpenLane, Recall, Receipt, Shortage, Tasks,
+        from_broker, to_broker::Frame, to_host,
     },
 };
 use prost::Message;
@@ -93,7 +93,7 @@ impl Scheduler {
         Ok(())
     }
 
-    /// Leaves a host out of a job for a while, and moves the job's tasks off it.
+    /// Leaves a host out of a job for a while, and takes back its tasks there that have not started.
     pub(super) fn exclude(&mut self, key: JobKey, id: ServiceId, reason: &str, now: Instant) {
         let (Some(job), Some(host)) = (self.jobs.get_mut(&key), self.hosts.get(id)) else {
             return;
@@ -102,8 +102,9 @@ impl Scheduler {
         job.excluded.insert(id, (reason.clone(), now + EXCLUSION));
         let exclusion = Exclusion { host: Some(host.item.reference()), reason: reason.clone() };
         self.actions.push(Action::ToClient(key, from_broker::Frame::Excluded(exclusion)));
-        for lane in job.lanes.values().copied().collect::<Vec<_>>() {
-            self.withdraw(lane, id, &reason, now);
+        for lane in job.lanes.values().filter(|lane| host.holding(**lane).is_some()) {
+            let recall = Recall { lane: lane.0, count: u32::MAX, stranded: Vec::new() };
+            self.actions.push(Action::ToHost(id, to_host::Frame::Recall(recall)));
         }
         self.reconsider(id);
     }
@@ -232,6 +233,7 @@ impl Scheduler {
             let frame = to_host::Frame::Close(CloseLane { lane: key.0, keep });
             self.actions.push(Action::ToHost(id, frame));
         }
+        self.claiming.remove(&key);
         let Some(lane) = self.lanes.remove(&key) else { return };
         if !lane.queue.is_empty() {
             self.turns.retain(|other| other != key);

@@ -39,14 +39,12 @@ impl Scheduler {
             Some(reason) => self.unreachable.insert(id, reason),
             None => self.unreachable.remove(&id),
         };
-        if self.hosts.get(id).is_none() {
-            return;
-        }
+        let Some(name) = self.hosts.get(id).map(|host| host.name.clone()) else { return };
         self.lose_track_of(id, now);
         self.hosts.remove(id);
-        self.last_loss = Some(now);
         for job in self.jobs.values_mut() {
             job.excluded.remove(&id);
+            job.last_loss = (job.machine != name).then_some(now).or(job.last_loss);
         }
         self.reconsider(id);
     }
@@ -81,8 +79,10 @@ impl Scheduler {
             Frame::Claimed(claimed) => self.on_claimed(id, claimed, now),
             Frame::Dropped(dropped) => self.on_dropped(id, dropped),
             Frame::Ping(ping) => {
-                let silent = self.jobs.values().filter(|job| !job.has_leave(now));
-                let withheld = silent.flat_map(|job| job.lanes.values()).map(|key| key.0).collect();
+                let lanes =
+                    host.holdings().map(|(key, _)| key).chain(self.claiming.iter().copied());
+                let is_silent = |key: &LaneKey| !self.jobs[&self.lanes[key].job].has_leave(now);
+                let withheld = lanes.filter(is_silent).map(|key| key.0).collect();
                 self.actions
                     .push(Action::ToHost(id, to_host::Frame::Pong(Pong { ping, withheld })));
             }
@@ -99,7 +99,11 @@ impl Scheduler {
             }
             Frame::Refusal(refusal) => {
                 if let Some(lane) = open(refusal.lane) {
-                    self.exclude(lane.job, id, &refusal.reason, now);
+                    let (job, key) = (lane.job, LaneKey(refusal.lane));
+                    // What it has not answered or returned was still on its way there.
+                    let unstarted = (!refusal.kept).then(|| self.let_go(id, key)).flatten();
+                    self.requeue(key, unstarted.unwrap_or_default());
+                    self.exclude(job, id, &refusal.reason, now);
                 }
             }
         }

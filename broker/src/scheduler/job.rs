@@ -53,6 +53,10 @@ pub(super) struct Job {
     pub idle_since: FxHashMap<ServiceId, Instant>,
     /// Whether its client has gone on to another broker, though this stream is still open.
     pub has_moved: bool,
+    is_cancelled: bool,
+    /// The name of the client's machine, and when a host of another name was last lost.
+    pub machine: String,
+    pub last_loss: Option<Instant>,
     /// Pings count from here.
     started: Instant,
     /// When the client last said anything.
@@ -102,6 +106,11 @@ impl Scheduler {
             )));
         }
         let (id, is_root) = (JobId::from_wire(&start.job)?, !start.name.is_empty());
+        if let Some(reason) =
+            self.accounts.get((caller.user, id)).and_then(|it| it.cancellation.as_ref())
+        {
+            return Err(Status::aborted(reason));
+        }
         for job in self.jobs.values_mut().filter(|it| (it.id, it.caller) == (id, caller)) {
             job.has_moved |= job.epoch < start.epoch;
         }
@@ -119,6 +128,9 @@ impl Scheduler {
             excluded,
             idle_since,
             has_moved: false,
+            is_cancelled: false,
+            machine: start.origin.rsplit('@').next().unwrap_or_default().into(),
+            last_loss: None,
             started: now,
             heard: now,
             pinged: now,
@@ -132,19 +144,28 @@ impl Scheduler {
         Ok(())
     }
 
+    /// Somebody has cancelled a job. Its stream is about to end, and it may not come back.
+    pub fn on_job_cancelled(&mut self, key: JobKey, reason: &str) {
+        let Some(job) = self.jobs.get_mut(&key) else { return };
+        job.is_cancelled = true;
+        if let Some(account) = self.accounts.get_mut((job.caller.user, job.id)) {
+            account.cancellation = Some(reason.into());
+        }
+    }
+
     /// A client's stream has ended, and so must its tasks.
     pub fn on_job_ended(&mut self, key: JobKey, now: Instant) {
         self.offers.set(key, false);
         let Some(job) = self.jobs.get(&key) else { return };
         let is_unfinished = job.lanes.values().any(|lane| self.lanes[lane].held_bytes > 0);
-        let state = match (job.has_moved, is_unfinished) {
+        let state = match (job.has_moved, is_unfinished || job.is_cancelled) {
             (true, _) => State::Moved,
             (_, true) => State::Cancelled,
             _ => State::Ended,
         };
         let root = job.is_root.then_some((job.caller.user, job.id));
         // A client that was out of reach has given this stream up, and may be opening another.
-        let keep = !job.has_leave(now);
+        let keep = !job.has_leave(now) && !job.is_cancelled;
         for lane in job.lanes.values().copied().collect::<Vec<_>>() {
             self.close_lane(lane, keep, now);
         }
@@ -177,9 +198,9 @@ impl Scheduler {
             self.next_pulse = Some(now + PULSE);
             self.actions
                 .extend(job.ping_unless_since(now, now).map(|ping| Action::ToClient(*key, ping)));
-            // A client that sleeps takes no hosts with it. So it is this machine that is cut off,
-            // and the client will start its commands elsewhere.
-            let is_alone = self.hosts.len() <= 1 && self.last_loss > Some(job.vouched);
+            // A client that sleeps takes no other machine with it. So it is this one that is cut
+            // off, and the client will start its commands elsewhere.
+            let is_alone = self.hosts.len() <= 1 && job.last_loss > Some(job.vouched);
             if is_alone && !job.has_leave(now) {
                 stranded.extend(job.lanes.values().filter(|it| self.lanes[it].policy.is_fenced()));
             }

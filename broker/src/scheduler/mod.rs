@@ -32,7 +32,7 @@ use jinni_proto::{
     ServiceId, Turns, Weigh, batches, limits,
     v1::{Outcome, Requeued, Results, failure::Cause, from_broker, to_host},
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(crate) use self::account::shorten;
 pub use self::job::{Caller, JobKey};
@@ -71,8 +71,8 @@ pub struct Scheduler {
     accounts: Accounts,
     /// Why hosts that are listed are not in `hosts`.
     unreachable: BTreeMap<ServiceId, String>,
-    /// When a host was last lost.
-    last_loss: Option<Instant>,
+    /// The lanes that hosts have been asked for, and so may have before this broker knows it.
+    claiming: FxHashSet<LaneKey>,
     /// The lanes that have queued tasks.
     turns: Turns<LaneKey>,
     offers: Offers,

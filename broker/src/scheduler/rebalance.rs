@@ -44,11 +44,19 @@ impl Scheduler {
     }
 
     fn lift_exclusions(&mut self, now: Instant) {
-        let lapsed = self
-            .jobs
-            .values_mut()
-            .flat_map(|job| job.excluded.extract_if(|_, (_, until)| *until <= now));
-        for id in lapsed.map(|(id, _)| id).collect::<Vec<_>>() {
+        let mut lapsed = Vec::new();
+        for job in self.jobs.values_mut() {
+            let hosts = job.excluded.extract_if(|_, (_, until)| *until <= now);
+            lapsed.extend(hosts.map(|(id, _)| (id, Vec::from_iter(job.lanes.values().copied()))));
+        }
+        for (id, lanes) in lapsed {
+            // A lane that is admitted afresh asks again for the program that did not come.
+            for key in lanes {
+                if self.hosts.get(id).and_then(|it| it.holding(key)).is_some_and(|it| it.len() == 0)
+                {
+                    self.withdraw(key, id, "it was left out", now);
+                }
+            }
             self.reconsider(id);
         }
     }

@@ -103,8 +103,9 @@ impl Job {
 
     /// Returns only if somebody cancels the job.
     async fn carry_on(&mut self, mut started: Option<oneshot::Sender<Result<(), Error>>>) -> Error {
-        // An embedded grid is sure to answer, however busy the machine is.
-        let mut patience = if self.route.is_embedded { OUTAGE_PATIENCE } else { PATIENCE };
+        // An embedded grid is sure to answer, however busy the machine is, and a task's grid has.
+        let is_known = self.route.is_embedded || (started.is_none() && self.host.is_none());
+        let mut patience = if is_known { OUTAGE_PATIENCE } else { PATIENCE };
         loop {
             while started.is_none() && !self.has_work() {
                 tokio::select! {
@@ -113,12 +114,13 @@ impl Job {
                 }
             }
             self.epoch += u64::from(self.host.is_none() && !self.route.is_embedded);
-            let opened = Session::open(&self.route, self.host, self.epoch, patience).await;
+            let Some(opened) = self.open(patience, started.is_some()).await else { continue };
             opened.iter().for_each(|session| self.on_slots(session.slots));
             let outcome = opened.as_ref().map(drop).map_err(Error::clone);
             started.take().map(|started| started.send(outcome));
             let mut session = match opened {
                 Ok(session) => session,
+                Err(error @ Error::Aborted(_)) => return error,
                 Err(error) => {
                     self.fail_all(&error);
                     continue;
@@ -127,7 +129,13 @@ impl Job {
             let Err(status) = self.converse(&mut session).await;
             (self.offered, self.parting, patience) = (None, clock::now(), OUTAGE_PATIENCE);
             if status.code() == Code::Aborted {
-                return Error::Aborted(inert(status.message()));
+                let error = Error::Aborted(inert(status.message()));
+                // A runner goes on to serve other jobs.
+                if self.is_root() {
+                    return error;
+                }
+                self.fail_all(&error);
+                continue;
             }
             self.parted_from = session.broker.zip(Some(self.desk.slots.load(Ordering::Relaxed)));
             session.broker.inspect(|broker| self.route.brokers.set_aside(*broker));
@@ -142,6 +150,24 @@ impl Job {
             // A broker that is only out of reach must not see the stream end, and kill the tasks,
             // before the next has adopted them.
             session.linger();
+        }
+    }
+
+    /// Looks for a broker, and obeys the program meanwhile. `None` if that leaves nothing to do.
+    async fn open(
+        &mut self,
+        patience: Duration,
+        is_needed: bool,
+    ) -> Option<Result<Session, Error>> {
+        let (route, desk) = (self.route.clone(), self.desk.clone());
+        let mut opening = pin!(Session::open(&route, self.host, self.epoch, patience));
+        let had_tasks = self.flows.values().any(Flow::has_tasks);
+        loop {
+            tokio::select! {
+                biased;
+                opened = &mut opening => return Some(opened),
+                () = desk.bell.notified(), if had_tasks && !is_needed => if !self.has_work() { return None },
+            }
         }
     }
 

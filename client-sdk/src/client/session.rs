@@ -26,7 +26,7 @@ use crate::{Error, error::inert};
 /// How long the stream to a lost broker stays open.
 pub(super) const LINGER: Duration = Duration::from_secs(5);
 /// For a broker that has accepted the connection to accept the job.
-pub(super) const GREETING_PATIENCE: Duration = Duration::from_secs(3);
+pub(super) const GREETING_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) struct Session {
     pub broker: Option<ServiceId>,
@@ -62,8 +62,8 @@ impl Session {
         epoch: u64,
         patience: Duration,
     ) -> Result<Self, Error> {
-        let deadline = Instant::now() + patience;
         route.code().await?;
+        let deadline = Instant::now() + patience;
         if let Some(host) = host {
             let begun = timeout_at(deadline, Self::begin(route, Target::Host(host), epoch)).await;
             return begun.ok().and_then(Result::ok).ok_or_else(|| {
@@ -176,6 +176,9 @@ pub(super) fn refusal(status: &Status) -> Option<Error> {
     use Code::{
         FailedPrecondition, InvalidArgument, OutOfRange, PermissionDenied, ResourceExhausted,
     };
+    if status.code() == Code::Aborted {
+        return Some(Error::Aborted(inert(status.message())));
+    }
     matches!(
         status.code(),
         FailedPrecondition | InvalidArgument | OutOfRange | PermissionDenied | ResourceExhausted

@@ -85,7 +85,7 @@ impl Host {
             || self
                 .lanes
                 .values()
-                .any(|it| it.queue.len() + it.arriving.len() + it.results.len() > 0);
+                .any(|it| it.queue.len() + it.arriving.len() > 0 || it.owes_results());
         Survey {
             running: self.runners.values().filter_map(describe).collect(),
             idle: if has_work { Duration::ZERO } else { now - self.last_busy },

@@ -2,6 +2,7 @@
 
 use std::{io, process::ExitStatus, time::Instant};
 
+use jinni_net::clock;
 use jinni_proto::v1::{
     Outcome, Output, Pause, Results, Suspension, failure::Cause, from_host::Frame, from_runner,
     output::Kind,
@@ -30,7 +31,8 @@ impl Host {
             }
             Report::Pause(resume) => {
                 let lane = runner.lane.and_then(|key| self.lanes.get(&key));
-                runner.pause = lane.filter(|lane| !lane.custody.has_credit()).map(|_| resume);
+                runner.pause =
+                    lane.filter(|lane| !lane.custody.has_credit()).map(|_| (resume, now));
             }
             Report::Exited(status) => self.on_exit(id, &status),
         }
@@ -126,7 +128,11 @@ impl Host {
             return self.revoke(key);
         }
         for runner in self.runners.values_mut().filter(|runner| runner.lane == Some(key)) {
-            runner.pause = None;
+            // Time spent waiting for the client does not count toward a time-out.
+            if let Some((_, since)) = runner.pause.take() {
+                let now = clock::now();
+                runner.last_progress = now.min(runner.last_progress + (now - since));
+            }
         }
         self.wake(key);
     }

@@ -79,18 +79,22 @@ impl Host {
             self.return_unstarted(key);
         }
         let is_running = self.runners.values().any(|runner| runner.lane.is_some());
-        if !is_running && self.lanes.values().all(|lane| lane.results.is_empty()) {
+        if !is_running && !self.lanes.values().any(Lane::owes_results) {
             // Each stream ends once what is queued on it has gone out.
             self.sessions.clear();
             self.drained.clear();
         }
     }
 
-    /// Closes a lane whose program this host cannot run.
+    /// Gives back the tasks of a lane whose program this host cannot start.
     pub(super) fn refuse(&mut self, key: LaneKey, reason: String) {
         self.return_unstarted(key);
-        self.tell(key, |lane| Frame::Refusal(Refusal { lane, reason }));
-        self.close_lane(key);
+        let kept = self.runners.values().any(|runner| runner.lane == Some(key))
+            || self.lanes.get(&key).is_some_and(|lane| !lane.results.is_empty());
+        self.tell(key, |lane| Frame::Refusal(Refusal { lane, reason, kept }));
+        if !kept {
+            self.close_lane(key);
+        }
     }
 
     pub(super) fn return_unstarted(&mut self, key: LaneKey) {
@@ -130,9 +134,10 @@ impl Host {
                 self.lanes.insert(key, lane);
                 self.connect(key, line, now);
             }
-            Err(reason) => {
-                self.send(line.session, Frame::Refusal(Refusal { lane: line.number, reason }))
-            }
+            Err(reason) => self.send(
+                line.session,
+                Frame::Refusal(Refusal { lane: line.number, reason, kept: false }),
+            ),
         }
     }
 
@@ -176,7 +181,9 @@ impl Host {
         }
         let Some(lane) = self.lanes.get_mut(&key) else { return };
         let kept = lane.queue.len().saturating_sub(count.min(limits::IDS_PER_MESSAGE));
-        let stranded = lane.arriving.extract_if(.., |it| recall.stranded.contains(&it.task.id));
+        let stranded = lane
+            .arriving
+            .extract_if(.., |it| recall.count == u32::MAX || recall.stranded.contains(&it.task.id));
         let ids = lane.queue.drain(kept..).chain(stranded).map(|held| held.task.id).collect();
         self.tell(key, |lane| Frame::Returned(Returned { lane, ids, recalled: true }));
     }

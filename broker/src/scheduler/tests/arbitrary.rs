@@ -155,7 +155,9 @@ impl Babbler {
             }),
             3 => Frame::BlobWanted(BlobWanted { lane, task: Some(task), ..<_>::default() }),
             4..7 => Frame::Returned(Returned { lane, ids, recalled: flag }),
-            7 if flag => Frame::Refusal(Refusal { lane, reason: String::new() }),
+            7 if flag => {
+                Frame::Refusal(Refusal { lane, reason: String::new(), kept: lane % 2 == 0 })
+            }
             8 if self.rarely() => Frame::Draining(Draining {}),
             9 => Frame::Pause(Pause { lane, paused: flag }),
             10 | 11 => Frame::Suspension(Suspension { lane, task, suspended: flag }),

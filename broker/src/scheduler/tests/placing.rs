@@ -139,7 +139,8 @@ fn a_host_that_cannot_start_the_program_is_left_out_for_a_while() {
     let host = rig.host("host", 1, &[]);
     rig.open(0, "");
     rig.submit(0, 1);
-    let refusal = Refusal { lane: rig.held[&host][0].0, reason: "no libfoo".into() };
+    let refusal = Refusal { lane: rig.held[&host][0].0, reason: "no libfoo".into(), kept: false };
+    rig.held.insert(host, Vec::new());
     rig.host_says(host, from_host::Frame::Refusal(refusal));
     rig.wait(2 * SECOND);
     assert_eq!(rig.holds(host), []);

@@ -151,3 +151,46 @@ fn very_short_tasks_are_not_spread_thinly_over_a_large_grid_and_long_ones_use_al
         assert!(expected.contains(&used), "{used} hosts");
     }
 }
+
+#[test]
+fn a_host_that_is_left_out_finishes_what_it_runs() {
+    let mut rig = Rig::new();
+    let host = rig.host("host", 2, &[]);
+    rig.open_with(0, Policy { at_most_once: true, ..Policy::default() });
+    rig.submit(0, 3);
+    let (lane, id) = rig.held.get_mut(&host).unwrap().remove(1);
+    rig.host_says(
+        host,
+        from_host::Frame::Refusal(Refusal { lane, reason: "no fork".into(), kept: true }),
+    );
+    rig.host_says(
+        host,
+        from_host::Frame::Returned(Returned { lane, ids: vec![id], recalled: true }),
+    );
+    rig.answer(host, SECOND, None);
+    assert_eq!((rig.holds(host), &rig.answers[..]), (vec![], &[Outcome::default()][..]));
+    rig.wait(31 * SECOND);
+    assert_eq!(rig.holds(host), [1, 2]);
+}
+
+#[test]
+fn a_job_that_is_cancelled_while_its_client_is_silent_stops_and_cannot_come_back() {
+    let mut rig = Rig::new();
+    let host = rig.host("host", 1, &[]);
+    let caller = Caller { user: rig.user, is_guest: false };
+    let start =
+        Start { job: JobId::random().to_wire(), epoch: 1, name: "job".into(), ..<_>::default() };
+    rig.job = JobKey::unique();
+    rig.scheduler.on_job_started(rig.job, caller, start.clone(), rig.now).unwrap();
+    rig.open(0, "");
+    rig.submit(0, 1);
+    rig.now += 60 * SECOND;
+    rig.scheduler.on_job_cancelled(rig.job, "enough");
+    rig.scheduler.on_job_ended(rig.job, rig.now);
+    let close = to_host::Frame::Close(CloseLane { lane: rig.held[&host][0].0, keep: false });
+    assert!(rig.scheduler.drain_actions().eq([Action::ToHost(host, close)]));
+    let again = Start { epoch: 2, ..start };
+    let refusal =
+        rig.scheduler.on_job_started(JobKey::unique(), caller, again, rig.now).unwrap_err();
+    assert_eq!((refusal.code(), refusal.message()), (tonic::Code::Aborted, "enough"));
+}

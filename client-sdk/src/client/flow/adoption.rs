@@ -20,6 +20,11 @@ impl Flow {
     pub fn cast_adrift(&mut self) {
         self.is_adrift |= std::mem::take(&mut self.is_open);
         self.allowed.clear();
+        for mut receipt in self.released.drain(..) {
+            // A task that is running again has a new result to keep.
+            receipt.fetched.retain(|id| !self.sent.contains_key(id));
+            self.receipts.push(receipt);
+        }
         if self.spec.policy.is_guarded() {
             self.doubted = self.sent.keys().copied().collect();
         }

@@ -17,6 +17,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::{Answer, Mailbox, Spec, Submission, observer::Herald};
 use crate::{Error, EventKind, HostInfo, blob::Packed};
 
+const RECEIPTS_REMEMBERED: usize = 1024;
+
 pub(super) struct Flow {
     lane: u64,
     pub spec: Arc<Spec>,
@@ -37,6 +39,8 @@ pub(super) struct Flow {
     /// Large results that are being fetched, and the receipts for the batches that named them.
     fetching: FxHashSet<u64>,
     receipts: Vec<Receipt>,
+    /// The latest receipts for large results, which may be lost with the broker.
+    released: VecDeque<Receipt>,
     /// The serial of each host's last message.
     heard: FxHashMap<Bytes, u64>,
     /// The host of each attempt whose start a listener has heard.
@@ -81,6 +85,7 @@ impl Flow {
             herald: Herald::new(lane),
             fetching: FxHashSet::default(),
             receipts: Vec::new(),
+            released: VecDeque::new(),
             heard: FxHashMap::default(),
             followed: FxHashMap::default(),
             is_adrift: false,
@@ -103,7 +108,17 @@ impl Flow {
         }
         let is_due =
             |it: &mut Receipt| has_room && !it.fetched.iter().any(|id| self.fetching.contains(id));
-        self.receipts.extract_if(.., is_due).for_each(|receipt| send(Frame::Receipt(receipt)));
+        for receipt in self.receipts.extract_if(.., is_due) {
+            if !receipt.fetched.is_empty() {
+                self.released.drain(..self.released.len().saturating_sub(RECEIPTS_REMEMBERED));
+                // A slice would keep its whole receive buffer alive.
+                self.released.push_back(Receipt {
+                    host: Bytes::copy_from_slice(&receipt.host),
+                    ..receipt.clone()
+                });
+            }
+            send(Frame::Receipt(receipt));
+        }
         let window = self.window(terms);
         let next = || -> Option<Task> {
             let has_credit =
@@ -232,6 +247,7 @@ impl Flow {
         self.allowed.clear();
         self.fetching.clear();
         self.receipts.clear();
+        self.released.clear();
         let mut tasks: Vec<_> = self.sent.drain().map(|(_, task)| task).collect();
         tasks.sort_unstable_by_key(|task| task.id);
         tasks
