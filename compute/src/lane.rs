@@ -18,7 +18,9 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use crate::{ComputeOptions, Custody, Platform, data::Datum, host::Line, wire::OWN_EXECUTABLE};
 
 /// A runner is sent this much work at once. Less would starve it; more could wait behind a slow task.
-pub(crate) const FEED: Duration = Duration::from_millis(8);
+const FEED: Duration = Duration::from_millis(8);
+/// Commands' results gather for longer.
+const FEED_COMMANDS: Duration = Duration::from_millis(20);
 const MAX_FEED_TASKS: u32 = 4096;
 
 /// A task, and the blobs that it needs.
@@ -52,6 +54,13 @@ pub(crate) struct Code {
     pub is_guest: bool,
     /// A runner of commands ends every process below it after each, so it runs nothing else.
     pub is_command: bool,
+}
+
+impl Code {
+    /// How much work a runner is sent at once.
+    pub fn feed(&self) -> Duration {
+        if self.is_command { FEED_COMMANDS } else { FEED }
+    }
 }
 
 pub(crate) struct Lane {
@@ -157,7 +166,8 @@ impl Lane {
         if self.has_suspended || self.policy.at_most_once || self.policy.timeout().is_some() {
             return 1;
         }
-        FEED.as_nanos().div_ceil(self.pace.within(FEED / MAX_FEED_TASKS, FEED).as_nanos()) as usize
+        let feed = self.code.feed();
+        feed.as_nanos().div_ceil(self.pace.within(feed / MAX_FEED_TASKS, feed).as_nanos()) as usize
     }
 
     /// How many GPUs each task has.

@@ -15,6 +15,8 @@ use parking_lot::Mutex;
 /// While more tasks are queued, outcomes gather for this much work. Every message wakes three
 /// processes, which costs far more than a short task.
 const GATHER: Duration = Duration::from_millis(2);
+/// Even the shortest command takes a good part of that.
+const GATHER_COMMANDS: Duration = Duration::from_millis(8);
 /// Past this many reports of progress in one tick, only the latest is sent.
 const PROGRESS_PER_TICK: u32 = 32;
 
@@ -26,6 +28,7 @@ struct State {
     outcomes: Vec<Outcome>,
     bytes: usize,
     busy: Duration,
+    gather: Duration,
     /// A task that is listened to, and whose start has not been reported.
     unannounced: Option<u64>,
     /// A task that the host believes to be waiting for others.
@@ -48,6 +51,7 @@ impl Reporter {
             outcomes,
             bytes,
             busy,
+            gather: GATHER,
             unannounced,
             suspended,
             is_waiting: false,
@@ -56,6 +60,10 @@ impl Reporter {
         };
         state.write(Frame::Ready(RunnerReady {}));
         Self(Mutex::new(state))
+    }
+
+    pub fn expect_commands(&self) {
+        self.0.lock().gather = GATHER_COMMANDS;
     }
 
     /// A task that is listened to begins. If it ends within a tick, its outcome says as much.
@@ -70,7 +78,7 @@ impl Reporter {
         state.bytes += outcome.weight();
         state.busy += took;
         state.outcomes.push(outcome);
-        if state.busy >= GATHER || state.bytes >= limits::INLINE_BYTES {
+        if state.busy >= state.gather || state.bytes >= limits::INLINE_BYTES {
             state.send_outcomes();
         }
     }

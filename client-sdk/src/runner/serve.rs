@@ -28,6 +28,7 @@ use jinni_proto::{
 use rustc_hash::FxHashMap;
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
+    io::ioctl_fionread,
     process::{Signal, getpid, kill_process},
 };
 
@@ -90,6 +91,7 @@ pub(super) fn serve() -> io::Result<Infallible> {
                 if let Some(policy) = lane.policy.as_deref().filter(|policy| policy.command) {
                     if worker.commands.is_none() {
                         fence::watch(&station.turnstile)?;
+                        station.reporter.expect_commands();
                         worker.commands = Some(Executor::new(station)?);
                     }
                     worker.commands.iter_mut().for_each(|it| it.begin_lane(policy.clone()));
@@ -109,7 +111,9 @@ pub(super) fn serve() -> io::Result<Infallible> {
             }
         }
         station.set_working(false);
-        station.reporter.flush();
+        if worker.commands.is_none() || !inbox.has_more() {
+            station.reporter.flush();
+        }
     }
 }
 
@@ -120,6 +124,10 @@ struct Inbox {
 }
 
 impl Inbox {
+    fn has_more(&self) -> bool {
+        !self.buffer.is_empty() || ioctl_fionread(&self.socket).is_ok_and(|bytes| bytes > 0)
+    }
+
     /// `None` is a later release's frame.
     fn next(&mut self) -> io::Result<Option<Frame>> {
         loop {

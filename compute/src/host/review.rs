@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use jinni_proto::v1::{Outcome, failure::Cause};
 
 use super::Host;
-use crate::{family, lane::FEED, runner::Runner};
+use crate::{family, runner::Runner};
 
 const IDLE_LIFETIME: Duration = Duration::from_secs(60);
 const IDLE_RUNNERS_PER_SLOT: usize = 4;
@@ -16,7 +16,7 @@ impl Host {
     /// When [`Self::review`] could next have something to do.
     pub(super) fn review_due(&self, now: Instant) -> Option<Instant> {
         let due = |runner: &Runner| {
-            let routine = now + if runner.load() > 1 { FEED } else { SLOW_REVIEW };
+            let routine = now + if runner.load() > 1 { runner.code.feed() } else { SLOW_REVIEW };
             runner.deadline().map_or(routine, |deadline| deadline.min(routine))
         };
         self.runners.values().map(due).min()
@@ -60,8 +60,8 @@ impl Host {
         let has_free_slot = self.free_slots() > 0;
         let clogged = |runner: &Runner| {
             let key = runner.lane.filter(|_| runner.is_ready && runner.load() > 1)?;
-            let is_slow =
-                now - runner.last_progress >= FEED || runner.load() > 2 * self.lanes[&key].depth();
+            let is_slow = now - runner.last_progress >= runner.code.feed()
+                || runner.load() > 2 * self.lanes[&key].depth();
             (is_slow && (has_free_slot || self.turns.has_rival(runner.policy.rank(), key)))
                 .then_some(key)
         };
