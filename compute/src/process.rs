@@ -91,10 +91,13 @@ pub(crate) struct Process {
 struct Doomed {
     child: Child,
     id: Pid,
+    /// A guest's leave to start processes.
+    leave: Option<Arc<()>>,
 }
 
 impl Doomed {
     fn kill(&mut self) {
+        self.leave = None;
         // It goes last, since orphans are found through it. An error means that it is gone already.
         if self.child.id().is_some() {
             let _ = kill_process(self.id, Signal::STOP);
@@ -157,8 +160,8 @@ impl Process {
             Some(id),
             wire::NICENESS.max(getpriority_process(None).unwrap_or(0)),
         );
-        let runner = Doomed { child, id };
-        cell.map(|cell| cell.guard(id)).transpose()?;
+        let mut runner = Doomed { child, id, leave: None };
+        runner.leave = cell.map(|cell| cell.guard(id)).transpose()?;
         Ok(Self { runner, socket, pipes: [stdout, stderr], turnstile })
     }
 

@@ -18,6 +18,7 @@ mod home;
 mod identity;
 mod interfaces;
 mod knock;
+mod lent;
 mod listen;
 mod locator;
 mod mdns;

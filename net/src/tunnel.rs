@@ -23,11 +23,13 @@ use tokio::{
     net::UnixStream,
     task::JoinSet,
 };
+use tokio_util::either::Either;
 use tonic::body::Body;
 use tower::ServiceExt;
 
 use crate::{
-    Connection, Dialer, Door, Doors, Identity, Peer, Role, descriptors, serve::http2_server,
+    Connection, Dialer, Door, Doors, Identity, Peer, Role, descriptors, lent::Lent,
+    serve::http2_server,
 };
 
 const REQUEST_BYTES: usize = 16 << 10;
@@ -147,12 +149,18 @@ async fn attend(
 
 async fn relay(
     request: TunnelRequest,
-    mut stream: UnixStream,
+    stream: UnixStream,
     dialer: Dialer,
     user: UserId,
     role: Role,
 ) -> io::Result<()> {
-    let dialled = dialer.dial(&request.addresses, NodeId::from_wire(&request.node).ok()).await;
+    let (is_guest, node) = (role == Role::Guest, NodeId::from_wire(&request.node).ok());
+    let mut stream = if is_guest { Either::Left(Lent(stream)) } else { Either::Right(stream) };
+    let dialled = match node {
+        // The node would remember the guest's address as its own way to whoever answers there.
+        None if is_guest => dialer.dial_exactly(&request.addresses, None).await,
+        node => dialer.dial(&request.addresses, node).await,
+    };
     let reply = match &dialled {
         Ok(connection) => TunnelReply {
             node: connection.peer().node.to_wire(),

@@ -3,7 +3,7 @@
 //! Left out, among much else, are tracing, io_uring, namespaces and mounts, System V and POSIX
 //! queues and shared memory, keyrings, watches on files, and further seccomp listeners.
 
-use libc::{EACCES, ENOTSUP, ENOTTY, EPERM};
+use libc::{EACCES, EINVAL, ENOTSUP, ENOTTY, EPERM};
 use linux_raw_sys::{general::*, ioctl::*};
 
 use super::filter::{Rule, Test};
@@ -20,11 +20,11 @@ const HARMLESS: &[u32] = &[
     // Open descriptors.
     __NR_read, __NR_write, __NR_readv, __NR_writev, __NR_pread64, __NR_pwrite64, __NR_preadv,
     __NR_pwritev, __NR_preadv2, __NR_pwritev2, __NR_lseek, __NR_close, __NR_close_range, __NR_dup,
-    __NR_dup3, __NR_fcntl, __NR_flock, __NR_fsync, __NR_fdatasync, __NR_sync_file_range,
+    __NR_dup3, __NR_flock, __NR_fsync, __NR_fdatasync, __NR_sync_file_range,
     __NR_ftruncate, __NR_fallocate, __NR_fadvise64, __NR_readahead, __NR_sendfile, __NR_splice,
     __NR_tee, __NR_copy_file_range, __NR_getdents64, __NR_fstat, __NR_fstatfs, __NR_fchdir,
     __NR_pipe2, __NR_eventfd2, __NR_memfd_create,
-    // Paths, which Landlock bounds.
+    // Paths. Landlock bounds all but the questions about them.
     __NR_openat, __NR_openat2, __NR_mkdirat, __NR_mknodat, __NR_unlinkat, __NR_symlinkat,
     __NR_linkat, __NR_renameat, __NR_renameat2, __NR_truncate, __NR_execve, __NR_execveat,
     __NR_chdir, __NR_getcwd, __NR_umask, __NR_faccessat, __NR_faccessat2, __NR_newfstatat,
@@ -67,7 +67,7 @@ const HARMLESS_OLD: &[u32] = &[
     __NR_open, __NR_creat, __NR_stat, __NR_lstat, __NR_access, __NR_readlink, __NR_getdents,
     __NR_mkdir, __NR_rmdir, __NR_mknod, __NR_link, __NR_symlink, __NR_unlink, __NR_rename,
     __NR_pipe, __NR_dup2, __NR_poll, __NR_select, __NR_epoll_create, __NR_epoll_wait, __NR_eventfd,
-    __NR_signalfd, __NR_fork, __NR_vfork, __NR_pause, __NR_alarm, __NR_time, __NR_getpgrp,
+    __NR_signalfd, __NR_pause, __NR_alarm, __NR_time, __NR_getpgrp,
     __NR_arch_prctl,
 ];
 
@@ -91,6 +91,12 @@ const PLAIN_CLONE: &[Test] = &[Test { argument: 0, mask: NAMESPACES | CLONE_PARE
 /// Other requests change a file through a descriptor that is open only for reading.
 const PLAIN_IOCTL: &[Test] =
     &[one_of(1, &[FIOCLEX, FIONBIO, FIONCLEX, FIONREAD, TCGETS, TIOCGPGRP, TIOCGWINSZ])];
+/// A lease on a file would stall whoever opens it next, and that may be the host.
+#[rustfmt::skip]
+const PLAIN_FCNTL: &[Test] = &[one_of(1, &[
+    F_DUPFD, F_DUPFD_CLOEXEC, F_GETFD, F_SETFD, F_GETFL, F_SETFL, F_GETLK, F_SETLK, F_SETLKW,
+    F_OFD_GETLK, F_OFD_SETLK, F_OFD_SETLKW, F_GETPIPE_SZ, F_SETPIPE_SZ, F_GET_SEALS, F_ADD_SEALS,
+])];
 /// A datagram socket could send to any address, paired or not.
 const CLOSED_PAIR: &[Test] = &[
     one_of(0, &[libc::AF_UNIX as u32]),
@@ -107,7 +113,8 @@ const OWN_PRIORITY: &[Test] = &[one_of(0, &[PRIO_PROCESS]), one_of(1, &[0])];
 pub(super) fn rules() -> Vec<(u32, Rule)> {
     let groups: &[(&[u32], Rule)] = &[
         (HARMLESS, Rule::Allow),
-        (&[__NR_clone], Rule::AllowIf(PLAIN_CLONE, EPERM)),
+        (&[__NR_clone], Rule::ReferIf(PLAIN_CLONE, EPERM)),
+        (&[__NR_fcntl], Rule::AllowIf(PLAIN_FCNTL, EINVAL)),
         (&[__NR_ioctl], Rule::AllowIf(PLAIN_IOCTL, ENOTTY)),
         (&[__NR_socketpair], Rule::AllowIf(CLOSED_PAIR, EACCES)),
         (&[__NR_prlimit64, __NR_sched_setaffinity], Rule::AllowIf(ITSELF, EPERM)),
@@ -124,7 +131,7 @@ pub(super) fn rules() -> Vec<(u32, Rule)> {
         #[cfg(target_arch = "x86_64")]
         (&[__NR_chown, __NR_lchown], Rule::Ignore),
         #[cfg(target_arch = "x86_64")]
-        (&[__NR_chmod], Rule::Refer),
+        (&[__NR_chmod, __NR_fork, __NR_vfork], Rule::Refer),
     ];
     groups.iter().flat_map(|(calls, rule)| calls.iter().map(|call| (*call, *rule))).collect()
 }

@@ -25,6 +25,8 @@ pub(super) enum Rule {
     Ignore,
     /// Whoever has the filter's listener answers it.
     Refer,
+    /// The same, unless its arguments fail a test.
+    ReferIf(&'static [Test], c_int),
 }
 
 /// The low 32 bits of an argument, under a mask, must be one of some values.
@@ -83,14 +85,16 @@ impl Rule {
     fn steps(self) -> Vec<sock_filter> {
         match self {
             Self::Allow => vec![answer(SECCOMP_RET_ALLOW)],
-            Self::AllowIf(tests, error) => {
-                let checks = tests.iter().flat_map(|test| test.steps(error));
-                checks.chain(Self::Allow.steps()).collect()
-            }
+            Self::AllowIf(tests, error) => Self::Allow.steps_after(tests, error),
+            Self::ReferIf(tests, error) => Self::Refer.steps_after(tests, error),
             Self::Fail(error) => vec![fail(error)],
             Self::Ignore => vec![fail(0)],
             Self::Refer => vec![answer(SECCOMP_RET_USER_NOTIF)],
         }
+    }
+
+    fn steps_after(self, tests: &[Test], error: c_int) -> Vec<sock_filter> {
+        tests.iter().flat_map(|test| test.steps(error)).chain(self.steps()).collect()
     }
 }
 

@@ -18,6 +18,7 @@ use std::{
         unix::net::UnixStream,
     },
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use jinni_net::descriptors;
@@ -84,12 +85,16 @@ impl Cell {
         Ok(Self { hatch, writable, anchors })
     }
 
-    /// Attends to the process, which has started, until it and its descendants have ended.
-    pub fn guard(self, process: Pid) -> io::Result<()> {
+    /// Attends to the process, which has started, until it and its descendants have ended. Once
+    /// the result is dropped they can start no more, and those that remain are killed.
+    pub fn guard(self, process: Pid) -> io::Result<Arc<()>> {
         let (_, [listener]) = descriptors::receive(&self.hatch, &mut [0])?;
         // If memory runs out, the kernel should kill these before anything of the machine's owner.
         let _ = fs::write(format!("/proc/{process}/oom_score_adj"), "500");
-        Warden { listener, writable: self.writable, _anchors: self.anchors }.start(process)
+        let (Self { writable, anchors, .. }, leave) = (self, Arc::new(()));
+        Warden { listener, writable, leave: Arc::downgrade(&leave), _anchors: anchors }
+            .start(process)?;
+        Ok(leave)
     }
 }
 

@@ -3,6 +3,8 @@
 //! Landlock does not cover these, and a guest runs under the account that owns the host's files.
 //! The warden opens what a call names, checks where that is, and changes what it has opened. The
 //! call itself never goes on, so nothing that the guest does meanwhile can redirect it.
+//!
+//! It also has the say on each new process, so that a guest cannot outrun its own killing.
 
 use std::{
     ffi::{CStr, OsStr},
@@ -13,6 +15,7 @@ use std::{
         unix::{ffi::OsStrExt, fs::FileExt},
     },
     path::PathBuf,
+    sync::Weak,
     thread,
 };
 
@@ -26,16 +29,18 @@ use rustix::{
 };
 
 use super::checked;
-use crate::wire;
+use crate::{family, wire};
 
 const PATH_BYTES: usize = 4096;
 /// The kernel takes ten changes of a session's priority each second.
-const PRIORITY_RETRY: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 
 pub(super) struct Warden {
     pub listener: OwnedFd,
     /// With no links in their paths.
     pub writable: Vec<PathBuf>,
+    /// Once this is gone, so must the guest's processes be.
+    pub leave: Weak<()>,
     pub _anchors: Vec<OwnedFd>,
 }
 
@@ -44,18 +49,23 @@ impl Warden {
     pub fn start(self, runner: Pid) -> io::Result<()> {
         // A member's runner lowers its session's priority itself.
         let session = File::options().write(true).open(format!("/proc/{runner}/autogroup")).ok();
-        thread::Builder::new().name("jinni-warden".into()).spawn(|| self.attend(session)).map(drop)
+        thread::Builder::new()
+            .name("jinni-warden".into())
+            .spawn(move || self.attend(runner, session))
+            .map(drop)
     }
 
     /// Returns once no process has the filter. Calls that are left unanswered fail.
-    fn attend(self, mut session: Option<File>) {
+    fn attend(self, runner: Pid, mut session: Option<File>) {
         loop {
             session.take_if(|session| {
                 let written = session.write(wire::NICENESS.to_string().as_bytes());
                 !written.is_err_and(|cause| cause.kind() == io::ErrorKind::WouldBlock)
             });
             let mut watched = [PollFd::new(&self.listener, PollFlags::IN)];
-            match poll(&mut watched, session.as_ref().map(|_| &PRIORITY_RETRY)) {
+            match poll(&mut watched, Some(&TICK)) {
+                // The listener would have hung up if none were left.
+                Ok(0) if self.leave.strong_count() == 0 => family::kill_descendants(runner),
                 Ok(0) | Err(Errno::INTR) => {}
                 // An error means that the caller has been killed.
                 Ok(_) if watched[0].revents() == PollFlags::IN => drop(self.answer()),
@@ -69,9 +79,17 @@ impl Warden {
         let mut call: seccomp_notif = unsafe { std::mem::zeroed() };
         // SAFETY: this request fills in a `seccomp_notif`.
         unsafe { self.control(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call) }?;
-        let error = self.perform(&call).err().map(|it| it.raw_os_error().unwrap_or(libc::EPERM));
-        let error = -error.unwrap_or(0);
-        let mut reply = seccomp_notif_resp { id: call.id, val: 0, error, flags: 0 };
+        // Left unanswered, the caller can do nothing until it is killed.
+        if self.leave.strong_count() == 0 {
+            return Ok(());
+        }
+        let mut reply = seccomp_notif_resp { id: call.id, val: 0, error: 0, flags: 0 };
+        if is_birth(call.data.nr as u32) {
+            // The filter has checked its flags, which are in a register and cannot change.
+            reply.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
+        } else if let Err(cause) = self.perform(&call) {
+            reply.error = -cause.raw_os_error().unwrap_or(libc::EPERM);
+        }
         // SAFETY: this request reads a `seccomp_notif_resp`.
         unsafe { self.control(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut reply) }
     }
@@ -110,6 +128,14 @@ impl Warden {
         // SAFETY: the caller has promised that.
         checked(unsafe { libc::ioctl(self.listener.as_raw_fd(), request, &raw mut *value) })
             .map(drop)
+    }
+}
+
+fn is_birth(call: u32) -> bool {
+    match call {
+        #[cfg(target_arch = "x86_64")]
+        linux::__NR_fork | linux::__NR_vfork => true,
+        _ => call == linux::__NR_clone,
     }
 }
 
