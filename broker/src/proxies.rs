@@ -1,11 +1,19 @@
 //! The cache of compute proxies: one connection, kept open, to every host that the lookups list.
 
 use std::{
-    collections::BTreeSet, convert::Infallible, error::Error, io, sync::Arc, time::Duration,
+    collections::BTreeSet,
+    convert::Infallible,
+    error::Error,
+    io,
+    sync::{Arc, OnceLock},
+    time::Duration,
 };
 
 use dashmap::DashMap;
-use futures::{StreamExt, future::OptionFuture};
+use futures::{
+    FutureExt, StreamExt,
+    future::{OptionFuture, join},
+};
 use jinni_lookup::{CacheEvent, Discovery, Item, LookupCache, Template};
 use jinni_net::{Connection, DialError, Dialer, Outbox};
 use jinni_proto::{
@@ -83,6 +91,12 @@ impl Proxies {
         self.unreached.subscribe()
     }
 
+    fn note(&self, host: ServiceId, contact: HostContact) {
+        if let Some(mut proxy) = self.hosts.get_mut(&host) {
+            proxy.contact = Some(HostContact { host: host.to_wire(), ..contact });
+        }
+    }
+
     /// Follows the lookups, with one task for each host.
     pub async fn maintain(
         self,
@@ -144,7 +158,8 @@ impl Link {
                 Ok(connection) => self.converse(connection, &item).await,
                 Err(cause) => Err(Parting { cause: cause.to_string(), closed_at: None }),
             };
-            self.note(HostContact { fault: cause.clone(), ..HostContact::default() });
+            self.proxies
+                .note(self.id, HostContact { fault: cause.clone(), ..HostContact::default() });
             let reason =
                 format!("{} is listed, but the broker cannot use it: {cause}", item.name());
             tracing::debug!("{reason}");
@@ -195,7 +210,11 @@ impl Link {
         item: &Arc<Item>,
     ) -> Result<Infallible, Parting> {
         // Only the host's own port can show that it has died.
-        let address = connection.is_direct().then(|| connection.address().to_owned());
+        let address = match connection.is_direct() {
+            true => OnceLock::from(connection.address().to_owned()),
+            false => OnceLock::new(),
+        };
+        let tending = self.tend_callback(item.clone(), &address);
         let silence = silence(connection.clone(), self.listing.clone(), item);
         let exchange = async {
             let (outbox, outgoing) = Outbox::new();
@@ -203,32 +222,58 @@ impl Link {
             let mut frames =
                 ComputeClient::new(connection.clone()).work(outgoing).await?.into_inner();
             let seems_distant = asked.elapsed() >= DISTANT;
-            self.note(HostContact { dials_out: address.is_none(), ..HostContact::default() });
+            self.proxies.note(self.id, HostContact::default());
             self.tell(Event::HostConnected(item.clone(), outbox)).await;
             let timing = keep_timed(connection, self.id, self.events.clone());
             let _timing = seems_distant.then(|| AbortOnDropHandle::new(tokio::spawn(timing)));
-            loop {
-                let event = tokio::select! {
-                    message = frames.message() => match message? {
-                        Some(FromHost { frame }) => frame.map(|it| Event::FromHost(self.id, it)),
-                        None => return Err(tonic::Status::unavailable("it has stopped")),
-                    },
-                    Ok(()) = self.listing.changed() => {
-                        self.listing.borrow_and_update().clone().map(Event::HostChanged)
+            let hearing = async {
+                loop {
+                    let event = tokio::select! {
+                        message = frames.message() => match message? {
+                            Some(FromHost { frame }) => frame.map(|it| Event::FromHost(self.id, it)),
+                            None => return Err(tonic::Status::unavailable("it has stopped")),
+                        },
+                        Ok(()) = self.listing.changed() => {
+                            self.listing.borrow_and_update().clone().map(Event::HostChanged)
+                        }
+                    };
+                    if let Some(event) = event {
+                        self.tell(event).await;
                     }
-                };
-                if let Some(event) = event {
-                    self.tell(event).await;
                 }
+            };
+            tokio::select! {
+                ended = hearing => ended,
+                Some(never) = OptionFuture::from(tending) => match never {},
             }
         };
         tokio::select! {
             ended = exchange => ended.map_err(|status| Parting {
-                closed_at: address.clone().filter(|_| was_closed(&status)),
+                closed_at: address.get().cloned().filter(|_| was_closed(&status)),
                 cause: status.message().to_owned(),
             }),
             () = silence => Err(Parting { cause: "it does not answer".into(), closed_at: None }),
         }
+    }
+
+    /// If the host has called: sees to its line for data, and finds out whether it had to call. The
+    /// broker's own dial may only have been slow, and then `address` is where it was answered.
+    fn tend_callback<'a>(
+        &self,
+        item: Arc<Item>,
+        address: &'a OnceLock<String>,
+    ) -> Option<impl Future<Output = Infallible> + use<'a>> {
+        let data_line = self.summons.as_ref()?.keep_data_line()?;
+        let (id, dialer, proxies) = (self.id, self.dialer.clone(), self.proxies.clone());
+        let dial = async move {
+            match dialer.dial_exactly(&item.addresses, Some(id.into())).await {
+                Ok(direct) => _ = address.set(direct.address().to_owned()),
+                Err(_) => {
+                    proxies.note(id, HostContact { dials_out: true, ..HostContact::default() })
+                }
+            }
+        };
+        Some(join(data_line, dial).map(|(never, ())| never))
     }
 
     /// Whether nothing listens at an address. A dying process may close its port a moment late.
@@ -242,12 +287,6 @@ impl Link {
             }
         }
         false
-    }
-
-    fn note(&self, contact: HostContact) {
-        if let Some(mut proxy) = self.proxies.hosts.get_mut(&self.id) {
-            proxy.contact = Some(HostContact { host: self.id.to_wire(), ..contact });
-        }
     }
 
     async fn tell(&self, event: Event) {
@@ -266,9 +305,12 @@ async fn keep_timed(connection: Connection, host: ServiceId, events: mpsc::Sende
                 least = least.min(asked.elapsed());
             }
         }
-        let round_trip = if least < DISTANT { Duration::ZERO } else { least };
-        let errand = move |it: &mut Driver, _| it.scheduler.on_host_timed(host, round_trip);
-        let _ = events.send(Event::Errand(Box::new(errand))).await;
+        // A host that has answered no probe may only be busy.
+        if least < LONGEST_ROUND_TRIP {
+            let round_trip = if least < DISTANT { Duration::ZERO } else { least };
+            let errand = move |it: &mut Driver, _| it.scheduler.on_host_timed(host, round_trip);
+            let _ = events.send(Event::Errand(Box::new(errand))).await;
+        }
         sleep(RETIMING_PAUSE).await;
     }
 }

@@ -1,6 +1,6 @@
 //! When a broker gives up waiting for its own dial, and asks a host to call back.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
 
 use jinni_lookup::LEASE;
 use jinni_net::{Callback, Connection, Dialer};
@@ -24,7 +24,7 @@ pub(crate) struct Summons {
     dialer: Dialer,
     unreached: Unreached,
     due: Instant,
-    callback: Option<Callback>,
+    callback: Option<Arc<Callback>>,
 }
 
 impl Summons {
@@ -38,18 +38,35 @@ impl Summons {
         let callback = self.callback.get_or_insert_with(|| {
             let callback = self.dialer.expect_callback(self.host.into());
             self.unreached.send_if_modified(|hosts| hosts.insert(self.host));
-            callback
+            Arc::new(callback)
         });
         callback.connection().await
     }
 
     pub fn on_connected(&mut self, connection: &Connection) {
-        self.withdraw();
-        self.callback.take_if(|_| connection.is_direct());
+        if connection.is_direct() {
+            self.withdraw();
+            self.callback = None;
+        }
+    }
+
+    /// If the host has called: keeps asking it to call for as long as its line for data is down.
+    pub fn keep_data_line(&self) -> Option<impl Future<Output = Infallible> + use<>> {
+        let (callback, unreached, host) =
+            (self.callback.clone()?, self.unreached.clone(), self.host);
+        Some(async move {
+            loop {
+                let closed = callback.data_connection().await.closed();
+                unreached.send_if_modified(|hosts| hosts.remove(&host));
+                closed.await;
+                unreached.send_if_modified(|hosts| hosts.insert(host));
+            }
+        })
     }
 
     /// A host that had called is asked again after `backoff`.
     pub fn on_parted(&mut self, backoff: Duration) {
+        self.withdraw();
         self.due =
             Instant::now() + self.callback.take().map_or(PATIENCE_AFTER_CONTACT, |_| backoff);
     }

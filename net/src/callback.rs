@@ -57,10 +57,19 @@ pub struct Callback {
 impl Callback {
     /// The connection for tasks, once the host has called. Safe to cancel.
     pub async fn connection(&self) -> Connection {
+        self.line(Line::Tasks, |_| true).await
+    }
+
+    /// The connection for data, once the host has opened one that has not failed. Safe to cancel.
+    pub async fn data_connection(&self) -> Connection {
+        self.line(Line::Data, |connection| !connection.is_closed()).await
+    }
+
+    async fn line(&self, line: Line, is_fit: fn(&Connection) -> bool) -> Connection {
         let mut lines = self.lines.subscribe();
         loop {
-            let tasks = lines.borrow_and_update()[Line::Tasks as usize].clone();
-            match tasks {
+            let opened = lines.borrow_and_update()[line as usize].clone();
+            match opened.filter(is_fit) {
                 Some(connection) => return connection,
                 // The sender is right here, so this cannot fail.
                 None => _ = lines.changed().await,

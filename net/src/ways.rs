@@ -2,14 +2,14 @@
 
 use std::{
     borrow::Cow,
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     pin::pin,
     sync::{Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
 use jinni_proto::{NodeId, v1::HostRef};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use crate::{Connection, DialError, Dialer, callback::Callers, dial::TIMEOUT};
 
@@ -17,6 +17,8 @@ use crate::{Connection, DialError, Dialer, callback::Callers, dial::TIMEOUT};
 const NEAR: Duration = Duration::from_millis(500);
 /// How long such a host is waited for from then on.
 const GLANCE: Duration = Duration::from_millis(20);
+/// After this long with no dial, nothing is held against it.
+const SILENCE_REMEMBERED: Duration = Duration::from_secs(60);
 
 /// What a dialer and its clones have learned.
 #[derive(Default)]
@@ -24,8 +26,8 @@ pub(crate) struct Ways {
     pub callers: Mutex<Callers>,
     /// Where a node answered a locator. Behind a forwarded port, it does not list that address.
     aliases: Mutex<HashMap<NodeId, String>>,
-    /// The hosts that left their latest dial unanswered.
-    silent: Mutex<HashSet<NodeId>>,
+    /// The hosts that left their latest dial unanswered, and when.
+    silent: Mutex<HashMap<NodeId, Instant>>,
 }
 
 impl Ways {
@@ -102,14 +104,17 @@ impl Dialer {
         addresses: &[String],
         host: NodeId,
     ) -> Result<Connection, DialError> {
-        let patience = if lock(&self.ways.silent).contains(&host) { GLANCE } else { patience };
+        let patience = match lock(&self.ways.silent).get(&host) {
+            Some(since) if since.elapsed() < SILENCE_REMEMBERED => GLANCE,
+            _ => patience,
+        };
         let (dialer, owned) = (self.clone(), addresses.to_vec());
         let attempt = tokio::spawn(async move {
             let (mut dial, silent) = (pin!(dialer.dial(&owned, Some(host))), &dialer.ways.silent);
             let outcome = match timeout(NEAR, &mut dial).await {
                 Ok(outcome) => outcome,
                 Err(_) => {
-                    lock(silent).insert(host);
+                    lock(silent).insert(host, Instant::now());
                     Ok(dial.await?)
                 }
             };

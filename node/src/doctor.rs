@@ -1,6 +1,9 @@
 //! The Doctor service: a node's side of `jinni doctor`.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    net::SocketAddr,
+    time::{Duration, SystemTime},
+};
 
 use jinni_broker::Broker;
 use jinni_lookup::{Discovery, Query, Template};
@@ -33,7 +36,10 @@ impl Doctor {
                 && let Some(item) = found.items.pop()
                 && service::ALL.iter().any(|role| item.offers(role))
             {
-                return Ok(item.addresses);
+                // Another machine's loopback address would lead to this one.
+                let is_loopback =
+                    |it: &String| it.parse().is_ok_and(|it: SocketAddr| it.ip().is_loopback());
+                return Ok(item.addresses.into_iter().filter(|it| !is_loopback(it)).collect());
             }
         }
         Err(Status::not_found("no lookup that it reaches lists that node"))

@@ -13,14 +13,21 @@ use futures::StreamExt;
 use jinni_lookup::{CacheEvent, Discovery, Filter, Item, JoinManager, LookupCache, Template};
 use jinni_net::{Caller, Dialer};
 use jinni_proto::{NodeId, ServiceId, Value, limits::ATTRIBUTE_VALUE_BYTES};
-use tokio::{sync::watch, time::sleep};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
 use tokio_util::task::AbortOnDropHandle;
 
 const TYPE: &str = "jinni.v1.Summons";
 const BROKER: &str = "broker";
-/// The short ids of the hosts. Those that do not fit are named as the others answer.
+/// The short ids of the hosts. If they do not all fit, they take turns.
 const HOSTS: &str = "hosts";
 const MAX_NAMED: usize = ATTRIBUTE_VALUE_BYTES / 10;
+/// Long enough for a host to hear of the summons, and to call.
+const TURN: Duration = Duration::from_secs(4);
+/// Far more brokers than any grid has.
+const MAX_CALLS: usize = 256;
 /// A summons that still stands after this is answered again.
 const FIRST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
@@ -33,9 +40,15 @@ pub(crate) async fn issue(
 ) {
     let broker = discovery.dialer().identity().peer().node;
     let mut listed = None::<JoinManager>;
-    while unreached.changed().await.is_ok() {
-        let hosts: Vec<_> =
-            unreached.borrow_and_update().iter().take(MAX_NAMED).map(|id| id.short()).collect();
+    let began = Instant::now();
+    loop {
+        let is_crowded = unreached.borrow().len() > MAX_NAMED;
+        tokio::select! {
+            changed = unreached.changed() => if changed.is_err() { return },
+            () = sleep(TURN), if is_crowded => {}
+        }
+        let turn = began.elapsed().as_secs() / TURN.as_secs();
+        let hosts = named(&unreached.borrow_and_update(), turn as usize);
         if hosts.is_empty() {
             listed = None;
             continue;
@@ -59,6 +72,11 @@ pub(crate) async fn issue(
     }
 }
 
+fn named(hosts: &BTreeSet<ServiceId>, turn: usize) -> Vec<String> {
+    let first = if hosts.len() > MAX_NAMED { turn * MAX_NAMED % hosts.len() } else { 0 };
+    hosts.iter().cycle().skip(first).take(MAX_NAMED.min(hosts.len())).map(|id| id.short()).collect()
+}
+
 /// A host's side.
 pub(crate) async fn answer(discovery: Discovery, caller: Caller) {
     let dialer = discovery.dialer();
@@ -71,7 +89,7 @@ pub(crate) async fn answer(discovery: Discovery, caller: Caller) {
         match change {
             CacheEvent::Added(summons) | CacheEvent::Changed(summons) => {
                 let is_news = |(addresses, _): &(Vec<String>, _)| *addresses != summons.addresses;
-                if calls.get(&summons.id).is_none_or(is_news) {
+                if calls.get(&summons.id).map_or(calls.len() < MAX_CALLS, is_news) {
                     let calling = keep_calling(caller.clone(), dialer.clone(), summons.clone());
                     let calling = AbortOnDropHandle::new(tokio::spawn(calling));
                     calls.insert(summons.id, (summons.addresses.clone(), calling));
@@ -95,5 +113,21 @@ async fn keep_calling(caller: Caller, dialer: Dialer, summons: Arc<Item>) -> Opt
         }
         sleep(pause).await;
         pause = LONGEST_PAUSE.min(pause * 2);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hosts_that_do_not_fit_in_one_summons_take_turns() {
+        let hosts: BTreeSet<_> = (0..MAX_NAMED * 5 / 2).map(|_| ServiceId::random()).collect();
+        let turns = [7, 8, 9].map(|turn| named(&hosts, turn));
+        assert!(turns.iter().all(|named| named.len() == MAX_NAMED));
+        assert_eq!(
+            BTreeSet::from_iter(turns.concat()),
+            hosts.iter().map(|id| id.short()).collect()
+        );
     }
 }

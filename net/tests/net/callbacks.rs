@@ -54,7 +54,7 @@ async fn only_an_expected_member_can_call_back_and_is_then_reached_with_no_addre
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_silent_host_is_waited_for_once() {
+async fn a_silent_host_is_waited_for_once_until_that_is_long_ago() {
     let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let addresses = [silent.local_addr().unwrap().to_string()];
     let (dialer, host) =
@@ -66,4 +66,6 @@ async fn a_silent_host_is_waited_for_once() {
     };
     assert!(wait().await >= Duration::from_secs(3));
     assert!(wait().await < Duration::from_millis(100));
+    tokio::time::sleep(Duration::from_secs(120)).await;
+    assert!(wait().await >= Duration::from_secs(3));
 }
