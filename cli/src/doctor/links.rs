@@ -6,24 +6,32 @@ use std::{
 };
 
 use if_addrs::{IfAddr, Interface};
-use jinni_net::Interfaces;
+use jinni_net::{Interfaces, UnknownInterface};
 
 use super::{
     finding::{Check, Finding, some_of},
     visit::Visit,
 };
 
-/// One entry for each address, loopback's among them.
-pub struct Links(Vec<Interface>);
+pub struct Links {
+    /// One entry for each address, loopback's among them.
+    all: Vec<Interface>,
+    chosen: Result<Interfaces, UnknownInterface>,
+}
 
 impl Links {
-    pub fn of_machine() -> Self {
-        Self(if_addrs::get_if_addrs().unwrap_or_default())
+    /// `chosen` are the interfaces that the settings name.
+    pub fn of_machine(chosen: Vec<String>) -> Self {
+        Self { all: if_addrs::get_if_addrs().unwrap_or_default(), chosen: Interfaces::only(chosen) }
     }
 
-    /// `chosen` are the interfaces that the settings name.
-    pub fn judge(&self, chosen: &[String]) -> Finding {
-        if let Err(unknown) = Interfaces::only(chosen.to_vec()) {
+    /// Those that a node here would serve on. A mistake in the settings opens no link.
+    pub fn served(&self) -> Interfaces {
+        self.chosen.as_ref().map_or_else(|_| Interfaces::loopback(), Clone::clone)
+    }
+
+    pub fn judge(&self) -> Finding {
+        if let Err(unknown) = &self.chosen {
             let fix = "correct or remove `interface` in the settings file or JINNI_INTERFACE";
             return Finding::failure(Check::Interfaces, "", unknown.to_string(), fix);
         }
@@ -60,10 +68,10 @@ impl Links {
     }
 
     pub fn is_own(&self, address: &str) -> bool {
-        self.0.iter().any(|link| Some(link.ip()) == ip_of(address))
+        self.all.iter().any(|link| Some(link.ip()) == ip_of(address))
     }
 
-    /// Whether multicast should pass between this machine and another's `address`.
+    /// Whether another machine's `address` is on the subnet of a link that this one serves on.
     pub fn is_beside(&self, address: &str) -> bool {
         let holds = |link: &Interface| match (&link.addr, ip_of(address)) {
             (IfAddr::V4(own), Some(IpAddr::V4(ip))) => ip & own.netmask == own.ip & own.netmask,
@@ -72,11 +80,15 @@ impl Links {
             }
             _ => false,
         };
-        !self.is_own(address) && self.outward().filter(|link| !link.is_p2p()).any(holds)
+        let served = self.served();
+        let is_served =
+            |link: &&Interface| served.names().is_empty() || served.names().contains(&link.name);
+        !self.is_own(address)
+            && self.outward().filter(is_served).filter(|link| !link.is_p2p()).any(holds)
     }
 
     fn outward(&self) -> impl Iterator<Item = &Interface> {
-        self.0.iter().filter(|link| link.is_oper_up() && !link.is_loopback())
+        self.all.iter().filter(|link| link.is_oper_up() && !link.is_loopback())
     }
 
     fn by_name(&self) -> BTreeMap<&str, Vec<IpAddr>> {
@@ -88,4 +100,8 @@ impl Links {
 
 pub fn ip_of(address: &str) -> Option<IpAddr> {
     address.parse::<SocketAddr>().ok().map(|socket| socket.ip())
+}
+
+pub fn port_of(address: &str) -> Option<u16> {
+    address.rsplit(':').next()?.parse().ok()
 }

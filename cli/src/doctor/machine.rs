@@ -73,14 +73,18 @@ pub fn state_folder(home: &Home) -> Finding {
     Finding::failure(Check::Disk, "", trouble, fix)
 }
 
-/// For a machine on which no node of its grid has been found.
-pub async fn port(port: u16, dialer: Option<Dialer>) -> anyhow::Result<Finding> {
+/// For a machine on which no node of its grid has been found. It can submit whatever has the port.
+pub async fn port(
+    port: u16,
+    interfaces: &Interfaces,
+    dialer: Option<Dialer>,
+) -> anyhow::Result<Finding> {
     let fix = "to serve here, stop that program or give another port: `jinni up --port 0`";
-    match Listener::bind(port, &Interfaces::default()) {
+    match Listener::bind(port, interfaces) {
         Ok(_) => return Ok(Finding::ok(Check::Port, "", format!("TCP {port} is free"))),
         Err(ListenError::Refused(_, cause)) => {
             let text = format!("cannot listen on TCP {port}: {cause}");
-            return Ok(Finding::failure(Check::Port, "", text, "give a --port above 1023"));
+            return Ok(Finding::warning(Check::Port, "", text, "give a --port above 1023"));
         }
         Err(_) => {}
     }
@@ -96,5 +100,5 @@ pub async fn port(port: u16, dialer: Option<Dialer>) -> anyhow::Result<Finding> 
         Ok(Err(DialError::ForeignGrid(_))) => "a Jinni node of another grid",
         _ => "another program",
     };
-    Ok(Finding::failure(Check::Port, "", format!("{holder} has TCP {port}"), fix))
+    Ok(Finding::warning(Check::Port, "", format!("{holder} has TCP {port}"), fix))
 }

@@ -41,9 +41,9 @@ pub struct DoctorArgs {
 
 pub async fn run(args: DoctorArgs) -> anyhow::Result<()> {
     let ServeArgs { port, interfaces, .. } = settings::of_node(&[])?;
-    let (port, links) = (args.port.unwrap_or(port), Links::of_machine());
-    let mut hearing = Hearing::start();
-    let mut findings = vec![links.judge(&interfaces)];
+    let (port, links) = (args.port.unwrap_or(port), Links::of_machine(interfaces));
+    let mut hearing = Hearing::start(&links.served());
+    let mut findings = vec![links.judge()];
     let home = Home::locate();
     findings.extend(home.iter().map(machine::state_folder));
 
@@ -64,7 +64,7 @@ pub async fn run(args: DoctorArgs) -> anyhow::Result<()> {
         Err(error) => findings.push(machine::bad_credential(&error)),
     }
     if !is_serving && port != 0 {
-        findings.push(machine::port(port, dialer).await?);
+        findings.push(machine::port(port, &links.served(), dialer).await?);
     }
     finding::report(findings, args.json)
 }
@@ -107,8 +107,8 @@ impl Grid {
         nodes.sort_by_cached_key(|item| (item.name(), item.id));
 
         let round = Round::begin(dialer, nodes, links, port).await;
-        let neighbours = round.neighbours(links);
-        let is_alone = round.is_alone();
+        let neighbours = round.neighbours();
+        let (is_alone, tested_port) = (round.is_alone(), round.port());
         let (visits, strays, ()) = tokio::join!(
             round.visit_all(),
             self.strays(is_alone, links),
@@ -119,7 +119,7 @@ impl Grid {
         findings.extend(strays);
         findings.extend(hearing.unlisted(dialer, &visits).await);
         findings.extend(links.left_out(&visits));
-        findings.extend(verdict::judge(&visits, round.end().await));
+        findings.extend(verdict::judge(&visits, tested_port));
         visits.iter().any(|visit| visit.is_here)
     }
 

@@ -35,8 +35,8 @@ pub struct Hearing {
 }
 
 impl Hearing {
-    pub fn start() -> Self {
-        let mdns = Mdns::start(&Interfaces::default());
+    pub fn start(interfaces: &Interfaces) -> Self {
+        let mdns = Mdns::start(interfaces);
         Self { mdns, since: Instant::now(), heard: BTreeMap::new() }
     }
 

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use jinni_lookup::Item;
+use jinni_net::DialError;
 use jinni_proto::{
     ServiceId, VERSION, names, service,
     v1::{DiskRoom, Examination},
@@ -11,7 +12,7 @@ use jinni_proto::{
 use super::{
     finding::{Check, Finding, Status},
     verdict::judge,
-    visit::{Contact, Examined, Visit},
+    visit::{Contact, Examined, Visit, WayBack},
 };
 
 fn healthy() -> Examined {
@@ -19,19 +20,27 @@ fn healthy() -> Examined {
     Examined { report, round_trip: Duration::from_millis(1), ahead_millis: 0 }
 }
 
-/// What is amiss with a grid of one node that answers so.
-fn faults(examined: Result<Examined, tonic::Status>) -> Vec<Finding> {
+/// A node in every role that answers so.
+fn lab(examined: Result<Examined, tonic::Status>) -> Visit {
     let mut item = Item::new(ServiceId::random(), service::ALL.map(String::from).into());
     item.attributes.insert(names::NAME.into(), "lab".into());
-    let visit = Visit {
+    Visit {
         item: Arc::new(item),
         is_here: false,
+        is_beside: true,
         direct: Ok(Contact { address: "192.0.2.1:4160".into(), useless: Vec::new() }),
         through: None,
         examined: Some(examined),
         way_back: None,
-    };
-    judge(&[visit], None).into_iter().filter(|it| it.status != Status::Ok).collect()
+    }
+}
+
+fn amiss(visits: &[Visit]) -> Vec<Finding> {
+    judge(visits, None).into_iter().filter(|it| it.status != Status::Ok).collect()
+}
+
+fn faults(examined: Result<Examined, tonic::Status>) -> Vec<Finding> {
+    amiss(&[lab(examined)])
 }
 
 #[track_caller]
@@ -72,4 +81,47 @@ fn another_machines_text_cannot_drive_the_terminal_or_forge_a_line() {
     hostile.report.disk = Some(DiskRoom { folder, ..DiskRoom::default() });
     let text = only_fault(Ok(hostile)).finding;
     assert!(text.contains(r"\u{1b}[2J\nok    disk\u{202e}x") && text.len() < 1000, "{text}");
+}
+
+#[test]
+fn a_host_that_takes_no_work_is_a_warning_and_a_grid_of_them_a_failure() {
+    let idle =
+        [(names::SLOTS, 0.into(), "set slots=N"), (names::HOST_STATE, "paused".into(), "resume")];
+    for (attribute, value, change) in idle {
+        let mut visits = [lab(Ok(healthy())), lab(Ok(healthy()))];
+        Arc::make_mut(&mut visits[0].item).attributes.insert(attribute.into(), value);
+        let statuses = |visits| Vec::from_iter(amiss(visits).iter().map(|it| it.status));
+        assert_eq!(statuses(&visits), [Status::Warning]);
+        assert_eq!(statuses(&visits[..1]), [Status::Failure, Status::Warning]);
+        let fix = amiss(&visits).remove(0).fix.unwrap();
+        assert!(fix.contains(&format!("jinni host lab {change}")), "{fix}");
+    }
+}
+
+#[test]
+fn each_cause_of_a_failed_dial_has_its_own_fix() {
+    let fix = |cause, is_beside| {
+        let visit = Visit { direct: Err(cause), examined: None, is_beside, ..lab(Ok(healthy())) };
+        amiss(&[visit]).remove(0).fix.unwrap()
+    };
+    let no_route = || DialError::Unreachable("192.0.2.1:4170".into(), "No route to host".into());
+    assert!(fix(no_route(), true).contains("ufw allow 4170/tcp"));
+    assert!(fix(no_route(), false).contains("a network that lab is on"));
+    assert!(
+        fix(DialError::ForeignGrid("192.0.2.1:4170".into()), true).contains("another machine's")
+    );
+}
+
+#[test]
+fn a_way_back_that_was_not_tested_is_named() {
+    let visits = [WayBack::Open, WayBack::Untested("no answer".into())]
+        .map(|way| Visit { way_back: Some(way), ..lab(Ok(healthy())) });
+    let inbound = judge(&visits, Some(4160)).into_iter().filter(|it| it.check == Check::Inbound);
+    assert_eq!(
+        Vec::from_iter(inbound.map(|it| it.finding)),
+        [
+            "1 node elsewhere connected to this machine on TCP 4160",
+            "not tested for lab (no answer)"
+        ],
+    );
 }

@@ -3,16 +3,17 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use jinni_net::DialError;
+use jinni_net::{DEFAULT_PORT, DialError};
 use jinni_proto::{
-    VERSION, service,
+    VERSION, Value, names, service,
     v1::{DiskRoom, HostContact},
 };
 use tonic::Code;
 
 use super::{
     finding::{Check, Finding, counted, some_of},
-    visit::{Contact, Examined, Visit},
+    links::port_of,
+    visit::{Contact, Examined, Visit, WayBack},
 };
 
 const TOLERATED_SKEW: Duration = Duration::from_secs(10);
@@ -27,6 +28,7 @@ pub fn judge(visits: &[Visit], port: Option<u16>) -> Vec<Finding> {
     findings.extend(roles(visits));
     findings.extend(visits.iter().filter(|visit| visit.is_here).filter_map(own_port));
     findings.extend(port.and_then(|port| inbound(visits, port)));
+    findings.extend(untested(visits));
     let releases = format!("runs Jinni {VERSION}");
     findings.extend(each(visits, Check::Version, &releases, version));
     let clocks = format!("is within {TOLERATED_SKEW:?} of this machine");
@@ -37,7 +39,7 @@ pub fn judge(visits: &[Visit], port: Option<u16>) -> Vec<Finding> {
 }
 
 pub fn open_the_port(address: &str) -> String {
-    let port = address.rsplit(':').next().unwrap_or_default();
+    let port = port_of(address).unwrap_or(DEFAULT_PORT);
     format!("have TCP {port} opened there (with ufw: `sudo ufw allow {port}/tcp`)")
 }
 
@@ -77,7 +79,7 @@ fn reach(visit: &Visit, all: &[Visit]) -> Finding {
             check,
             &name,
             format!("this machine cannot connect to it ({cause})"),
-            mend(&name, cause),
+            mend(visit, cause),
         ),
     })
 }
@@ -149,12 +151,24 @@ fn with_brokers(host: &Visit, all: &[Visit]) -> Option<Finding> {
     (!called.is_empty()).then(|| Finding::warning(Check::Host, &name, text, fix))
 }
 
-fn mend(name: &str, cause: &DialError) -> String {
-    match cause {
-        DialError::TimedOut(address) | DialError::Refused(address) => format!(
+fn mend(visit: &Visit, cause: &DialError) -> String {
+    let name = visit.item.name();
+    let firewall = |address: &str| {
+        format!(
             "check that {name} is on and serving, and run `jinni doctor` there. Behind a firewall, \
              use another machine in this role, or {}",
             open_the_port(address),
+        )
+    };
+    match cause {
+        DialError::TimedOut(address) | DialError::Refused(address) => firewall(address),
+        // A firewall that rejects says "no route to host".
+        DialError::Unreachable(address, _) if visit.is_beside => firewall(address),
+        DialError::WrongNode(address)
+        | DialError::ForeignGrid(address)
+        | DialError::NotJinni(address) => format!(
+            "if {name} has just stopped, it leaves the list in 6 s. If not, {address} is another \
+             machine's as seen from here: put the two on one network, or on different subnets"
         ),
         _ => {
             format!("put this machine on a network that {name} is on, or use another in this role")
@@ -181,29 +195,53 @@ fn roles(visits: &[Visit]) -> Vec<Finding> {
         (_, 0) => Finding::failure(Check::Broker, "", "this machine reaches no broker", fix),
         brokers => summary(Check::Broker, "broker", brokers),
     });
-    if count(service::COMPUTE).0 == 0 {
-        let fix = "run `jinni up` on a machine that should compute";
-        findings.push(Finding::failure(Check::Host, "", "the grid has no hosts", fix));
+    let hosts = visits.iter().filter(|visit| visit.item.offers(service::COMPUTE));
+    let idle: Vec<_> = hosts.clone().filter_map(takes_no_work).collect();
+    let fix = "run `jinni up` on a machine that should compute";
+    match hosts.count() {
+        0 => findings.push(Finding::failure(Check::Host, "", "the grid has no hosts", fix)),
+        all if all == idle.len() => {
+            let fix = format!("put one of those below to work, or {fix}");
+            findings.push(Finding::failure(Check::Host, "", "no host takes work", fix));
+        }
+        _ => {}
     }
+    findings.extend(idle);
     findings
 }
 
+fn takes_no_work(Visit { item, .. }: &Visit) -> Option<Finding> {
+    let name = item.name();
+    let slots = item.attributes.get(names::SLOTS).and_then(Value::as_number);
+    let (text, change) = match item.attributes.get(names::HOST_STATE).and_then(Value::as_text) {
+        Some(state) => (format!("it is {state}"), "resume"),
+        None if slots == Some(0.0) => ("it has no slots".into(), "set slots=N"),
+        None => return None,
+    };
+    let fix = format!("if it should take work: `jinni host {name} {change}`");
+    Some(Finding::warning(Check::Host, &name, text, fix))
+}
+
 fn own_port(visit: &Visit) -> Option<Finding> {
-    let port = visit.item.addresses.first()?.rsplit(':').next()?;
+    let port = port_of(visit.item.addresses.first()?)?;
     Some(Finding::ok(Check::Port, &visit.item.name(), format!("serves on TCP {port}")))
 }
 
 fn inbound(visits: &[Visit], port: u16) -> Option<Finding> {
-    let asked: Vec<_> = visits.iter().filter_map(|it| Some((it, it.way_back.as_ref()?))).collect();
-    let barred =
-        || asked.iter().filter_map(|(it, way)| Some((it.item.name(), way.as_ref().err()?)));
+    let barred = || {
+        visits.iter().filter_map(|visit| match &visit.way_back {
+            Some(WayBack::Barred(cause)) => Some((visit.item.name(), cause)),
+            _ => None,
+        })
+    };
     let Some((_, cause)) = barred().next() else {
-        let nodes = counted(asked.len(), "node");
+        let open = visits.iter().filter(|it| matches!(it.way_back, Some(WayBack::Open))).count();
+        let nodes = counted(open, "node");
         let text = format!("{nodes} elsewhere connected to this machine on TCP {port}");
-        return (!asked.is_empty()).then(|| Finding::ok(Check::Inbound, "", text));
+        return (open > 0).then(|| Finding::ok(Check::Inbound, "", text));
     };
     let names = some_of(barred().map(|(name, _)| name));
-    let text = format!("{names} cannot connect to this machine ({cause})");
+    let text = format!("{names} cannot connect to this machine on TCP {port} ({cause})");
     if !visits.iter().any(|visit| visit.is_here) {
         let harmless = "submitting needs no open port, and a host here would dial out";
         return Some(Finding::ok(Check::Inbound, "", format!("{text}; {harmless}")));
@@ -220,6 +258,15 @@ fn inbound(visits: &[Visit], port: u16) -> Option<Finding> {
         true => Finding::warning(Check::Inbound, "", text, fix),
         false => Finding::ok(Check::Inbound, "", format!("{text}, so its host dials out")),
     })
+}
+
+fn untested(visits: &[Visit]) -> Option<Finding> {
+    let untested = visits.iter().filter_map(|visit| match &visit.way_back {
+        Some(WayBack::Untested(cause)) => Some(format!("{} ({cause})", visit.item.name())),
+        _ => None,
+    });
+    let nodes = some_of(untested);
+    (!nodes.is_empty()).then(|| Finding::ok(Check::Inbound, "", format!("not tested for {nodes}")))
 }
 
 fn version(name: &str, Examined { report, .. }: &Examined) -> Option<Finding> {

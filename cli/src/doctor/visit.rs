@@ -7,12 +7,12 @@ use std::{
 };
 
 use futures::{
-    StreamExt,
-    future::join_all,
+    FutureExt, StreamExt,
+    future::{join_all, try_join},
     stream::{self, FuturesUnordered},
 };
 use jinni_lookup::Item;
-use jinni_net::{Connection, DialError, Dialer, Interfaces, Listener, Server};
+use jinni_net::{Connection, DialError, Dialer, Listener, Server};
 use jinni_proto::{
     NodeId, service,
     v1::{
@@ -24,7 +24,7 @@ use tokio::{task::JoinSet, time::timeout};
 use tonic::Status;
 
 use super::{
-    links::{Links, ip_of},
+    links::{Links, ip_of, port_of},
     multicast::Neighbour,
 };
 
@@ -40,13 +40,22 @@ pub struct Visit {
     pub item: Arc<Item>,
     /// Whether it is on this machine.
     pub is_here: bool,
+    /// Whether it has an address on one of this machine's subnets.
+    pub is_beside: bool,
     pub direct: Result<Contact, DialError>,
     /// The broker through which it answered, if there is no direct way.
     pub through: Option<String>,
     /// `None` if there is no way to ask it.
     pub examined: Option<Result<Examined, Status>>,
-    /// Whether it could connect to this machine, and if not why. `None` if that is not known.
-    pub way_back: Option<Result<(), String>>,
+    /// `None` if it is on this machine, or was not examined.
+    pub way_back: Option<WayBack>,
+}
+
+/// Whether a node could connect to this machine, and if not why.
+pub enum WayBack {
+    Open,
+    Barred(String),
+    Untested(String),
 }
 
 pub struct Contact {
@@ -79,18 +88,24 @@ impl Visit {
 }
 
 /// One round of visits.
-pub struct Round {
+pub struct Round<'a> {
     dialer: Dialer,
+    links: &'a Links,
     /// Each with whether it is on this machine.
     nodes: Vec<(Arc<Item>, bool)>,
     /// What the other nodes are asked to connect to, and its port.
     target: Option<(Target, u16)>,
     /// Holds the port meanwhile, on a machine that does not serve.
-    _stand_in: JoinSet<Infallible>,
+    stand_in: JoinSet<Infallible>,
 }
 
-impl Round {
-    pub async fn begin(dialer: &Dialer, nodes: Vec<Arc<Item>>, links: &Links, port: u16) -> Self {
+impl<'a> Round<'a> {
+    pub async fn begin(
+        dialer: &Dialer,
+        nodes: Vec<Arc<Item>>,
+        links: &'a Links,
+        port: u16,
+    ) -> Self {
         // Machines can have an address in common, so only an answer on loopback is proof.
         let place = async |item: Arc<Item>| {
             let loopback =
@@ -101,40 +116,45 @@ impl Round {
         };
         let nodes = join_all(nodes.into_iter().map(place)).await;
         let own = nodes.iter().filter(|(_, is_here)| *is_here).map(|(item, _)| item);
-        let mut _stand_in = JoinSet::new();
+        let mut stand_in = JoinSet::new();
+        let bind = |port| Listener::bind(port, &links.served()).ok();
         let target = match own.max_by_key(|item| item.offers(service::COMPUTE)) {
-            Some(item) => port_of(item).map(|port| (Target::Node(item.id.to_wire()), port)),
-            None => Listener::bind(port, &Interfaces::default()).ok().and_then(|listener| {
+            Some(item) => {
+                let port = item.addresses.first().and_then(|address| port_of(address));
+                port.map(|port| (Target::Node(item.id.to_wire()), port))
+            }
+            None => bind(port).or_else(|| bind(0)).and_then(|listener| {
                 let port = listener.port()?;
-                _stand_in.spawn(Server::new(dialer.identity()).serve(listener));
+                stand_in.spawn(Server::new(dialer.identity()).serve(listener));
                 Some((Target::Port(port.into()), port))
             }),
         };
-        Self { dialer: dialer.clone(), nodes, target, _stand_in }
+        Self { dialer: dialer.clone(), links, nodes, target, stand_in }
     }
 
-    /// Lets go of the port that the way back was tested on, and returns it.
-    pub async fn end(mut self) -> Option<u16> {
-        self._stand_in.shutdown().await;
-        self.target.map(|(_, port)| port)
+    /// The port that the way back is tested on.
+    pub fn port(&self) -> Option<u16> {
+        self.target.as_ref().map(|(_, port)| *port)
     }
 
     pub fn is_alone(&self) -> bool {
         self.nodes.iter().all(|(_, is_here)| *is_here)
     }
 
-    pub fn neighbours(&self, links: &Links) -> Vec<Neighbour> {
+    pub fn neighbours(&self) -> Vec<Neighbour> {
         let neighbour = |(item, is_here): &(Arc<Item>, bool)| {
-            let address = item.addresses.iter().find(|it| links.is_beside(it))?.clone();
+            let address = item.addresses.iter().find(|it| self.links.is_beside(it))?.clone();
             let is_lookup = !is_here && item.offers(service::LOOKUP);
             is_lookup.then(|| Neighbour { node: item.id.into(), name: item.name(), address })
         };
         self.nodes.iter().filter_map(neighbour).collect()
     }
 
-    pub async fn visit_all(&self) -> Vec<Visit> {
+    pub async fn visit_all(mut self) -> Vec<Visit> {
         let visits = stream::iter(self.nodes.clone()).map(|(item, here)| self.visit(item, here));
         let mut visits: Vec<_> = visits.buffered(NODES_AT_ONCE).collect().await;
+        // A node may be about to start here, and no call that is passed on can use the port.
+        self.stand_in.shutdown().await;
         let relays: Vec<_> = visits.iter().map(|(visit, _)| relay_for(visit, &visits)).collect();
         let detours = visits.iter_mut().zip(relays).map(async |((visit, _), relay)| {
             if let Some((broker, connection)) = relay {
@@ -151,6 +171,7 @@ impl Round {
         let mut visit = Visit {
             item: item.clone(),
             is_here,
+            is_beside: item.addresses.iter().any(|address| self.links.is_beside(address)),
             direct: Err(DialError::NoAddress),
             through: None,
             examined: None,
@@ -166,7 +187,7 @@ impl Round {
         };
         let mut others: FuturesUnordered<_> = useless.iter().map(singly).collect();
         let began = Instant::now();
-        let connection = match dialer.dial(&addresses, node).await {
+        let connection = match self.dial(addresses, visit.node()).await {
             Ok(connection) => connection,
             Err(cause) => return (Visit { direct: Err(cause), ..visit }, None),
         };
@@ -184,16 +205,41 @@ impl Round {
         (visit, item.offers(service::BROKER).then_some(connection))
     }
 
+    /// Of several errors, that of an address on this machine's subnet is the one to act on.
+    async fn dial(&self, addresses: Vec<String>, node: NodeId) -> Result<Connection, DialError> {
+        let (beside, others): (Vec<_>, Vec<_>) =
+            addresses.into_iter().partition(|address| self.links.is_beside(address));
+        // The first success ends the race, and both errors are kept.
+        let flip = |dialled: Result<Connection, DialError>| dialled.map_or_else(Ok, Err);
+        let beside = self.dialer.dial_exactly(&beside, Some(node)).map(flip);
+        match try_join(beside, self.dialer.dial(&others, Some(node)).map(flip)).await {
+            Err(connection) => Ok(connection),
+            Ok((DialError::NoAddress, cause) | (cause, _)) => Err(cause),
+        }
+    }
+
     async fn question(&self, visit: &mut Visit, connection: &Connection) {
         visit.examined = Some(patiently(examine(connection.clone())).await);
-        // A call that is passed on does not come from this machine's address.
-        let can_ask = |target: &Target| connection.is_direct() || matches!(target, Target::Node(_));
-        let target = self.target.clone().map(|(target, _)| target).filter(can_ask);
-        if target.is_some() && !visit.is_here && visit.report().is_some() {
-            let mut doctor = DoctorClient::new(connection.clone());
-            let reply = patiently(doctor.dial_back(DialBackRequest { target })).await;
-            let fault = reply.ok().map(|reply| reply.into_inner().fault);
-            visit.way_back = fault.map(|fault| if fault.is_empty() { Ok(()) } else { Err(fault) });
+        if !visit.is_here && visit.report().is_some() {
+            visit.way_back = Some(self.way_back(connection).await);
+        }
+    }
+
+    async fn way_back(&self, connection: &Connection) -> WayBack {
+        let target = match &self.target {
+            None => return WayBack::Untested("no port could be opened here".into()),
+            // A call that is passed on does not come from this machine's address.
+            Some((Target::Port(_), _)) if !connection.is_direct() => {
+                return WayBack::Untested("it is reached only through a broker".into());
+            }
+            Some((target, _)) => Some(target.clone()),
+        };
+        let mut doctor = DoctorClient::new(connection.clone());
+        let reply = patiently(doctor.dial_back(DialBackRequest { target })).await;
+        match reply.map(|reply| reply.into_inner().fault) {
+            Ok(fault) if fault.is_empty() => WayBack::Open,
+            Ok(fault) => WayBack::Barred(fault),
+            Err(status) => WayBack::Untested(status.message().into()),
         }
     }
 }
@@ -224,8 +270,4 @@ async fn patiently<T>(call: impl Future<Output = Result<T, Status>>) -> Result<T
 
 fn is_loopback(address: &str) -> bool {
     ip_of(address).is_some_and(|ip| ip.is_loopback())
-}
-
-fn port_of(item: &Item) -> Option<u16> {
-    item.addresses.first()?.rsplit(':').next()?.parse().ok()
 }

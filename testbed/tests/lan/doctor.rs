@@ -27,22 +27,26 @@ fn examine(machine: &Machine, options: &[&str]) -> Vec<String> {
 }
 
 /// Waits until, for each of `expected`, a finding starts with its first phrase and has the rest,
-/// and every other finding is `ok`. A busy machine's disk is no part of any trial.
+/// and every other finding is `ok`, and the next run must agree. A busy machine's disk is no part
+/// of any trial.
 #[track_caller]
 fn assert_finds_with(machine: &Machine, options: &[&str], expected: &[&[&str]]) {
     let fits = |line: &String, phrases: &[&str]| {
         line.starts_with(phrases[0]) && phrases.iter().all(|phrase| line.contains(phrase))
     };
     let is_quiet = |line: &String| line.starts_with("ok") || line.starts_with("warning disk");
-    let began = std::time::Instant::now();
-    loop {
+    let run = || {
         let lines = examine(machine, options);
-        if expected.iter().all(|phrases| lines.iter().any(|line| fits(line, phrases)))
-            && lines.iter().all(|it| is_quiet(it) || expected.iter().any(|rest| fits(it, rest)))
-        {
-            return;
-        }
-        assert!(began.elapsed() < DEADLINE / 6, "expected {expected:#?}, found {lines:#?}");
+        let is_right = expected.iter().all(|phrases| lines.iter().any(|line| fits(line, phrases)))
+            && lines.iter().all(|it| is_quiet(it) || expected.iter().any(|rest| fits(it, rest)));
+        (!is_right).then(|| format!("expected {expected:#?}, found {lines:#?}"))
+    };
+    let began = std::time::Instant::now();
+    while let Some(mismatch) = run() {
+        assert!(began.elapsed() < DEADLINE / 6, "{mismatch}");
+    }
+    if let Some(mismatch) = run() {
+        panic!("the diagnosis did not hold: {mismatch}");
     }
 }
 
@@ -101,7 +105,7 @@ fn a_machine_that_has_not_joined_is_told_how_and_what_holds_its_port() {
     assert!(!b.folder().join("jinni").exists());
 
     office.a.set_env("JINNI_HOME", office.a.folder().join("elsewhere"));
-    assert_finds(&office.a, &[nearby, &["failure port", "another grid has TCP 4160", "--port"]]);
+    assert_finds(&office.a, &[nearby, &["warning port", "another grid has TCP 4160", "--port"]]);
 
     b.set_env("JINNI_TOKEN", &office.token[..office.token.len() / 2]);
     assert_finds(&b, &[&["failure credential", "JINNI_TOKEN", "whole line"]]);
@@ -251,4 +255,44 @@ fn a_full_disk_is_a_failure() {
     assert_finds(&office.desk, &[&["failure disk b", "has room for", &cache, "--cache-dir"]]);
     let exit = office.desk.jinni(&["doctor"]).fail();
     assert_mentions(&exit.stdout, &["FAIL  disk        b: ", "\n      fix         delete files"]);
+}
+
+#[test]
+#[ignore = "second tier: needs network namespaces"]
+fn the_doctor_keeps_off_a_link_that_the_settings_leave_out() {
+    let office = Office::new();
+    let other = office.lan.segment(Addressing::V4);
+    let b = office.lan.machine("b", &[&other, &office.segment]);
+    b.join(&office.token);
+    b.set_env("JINNI_INTERFACE", "eth0");
+    assert_finds(&b, &[&["ok inbound", "a cannot connect"], &["ok multicast", "not tested"]]);
+}
+
+#[test]
+#[ignore = "second tier: needs network namespaces"]
+fn a_firewall_that_rejects_is_told_from_a_missing_route() {
+    let office = Office::without_hosts();
+    office.a.shell(
+        "nft 'add table inet wall
+              add chain inet wall in { type filter hook input priority 0; }
+              add rule inet wall in iifname eth0 tcp dport 4161 reject with icmpx admin-prohibited'",
+    );
+    let closed: &[_] = &["warning broker a", "cannot connect", "ufw allow 4161/tcp"];
+    assert_finds(&office.desk, &[closed, &["failure broker"], &["failure host", "no hosts"]]);
+}
+
+#[test]
+#[ignore = "second tier: needs network namespaces"]
+fn a_host_that_called_because_one_dial_was_slow_is_not_said_to_be_behind_nat() {
+    let office = Office::new();
+    let b = office.member("b");
+    b.shell(
+        "nft 'add table inet loss
+              add chain inet loss in { type filter hook input priority 0; }
+              add rule inet loss in iifname eth0 tcp dport 4160 drop'",
+    );
+    let server = compute(&b);
+    server.wait_for_stderr("dialled out");
+    b.shell("nft delete table inet loss");
+    assert_finds(&office.desk, &[&["ok host b"]]);
 }
