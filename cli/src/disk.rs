@@ -2,7 +2,7 @@
 
 use std::{
     env,
-    fs::DirBuilder,
+    fs::{DirBuilder, File},
     os::unix::{
         ffi::OsStrExt,
         fs::{DirBuilderExt, MetadataExt},
@@ -56,6 +56,11 @@ pub fn cache_folder(seat: &Path, chosen: Option<&Path>) -> anyhow::Result<PathBu
     })?;
     tracing::info!("keeping the cache in {}", folder.display());
     Ok(folder)
+}
+
+/// While the file is open, systemd-tmpfiles does not clean the folder away for its age.
+pub fn mark_in_use(folder: &Path) -> Option<File> {
+    File::open(folder).ok().filter(|folder| folder.try_lock_shared().is_ok())
 }
 
 /// Anyone can make a folder in `/var/tmp`, and programs are run from this one.

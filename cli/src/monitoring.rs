@@ -37,7 +37,7 @@ const GIB: f64 = (1 << 30) as f64;
 
 type ByUser<M> = Family<[(&'static str, String); 1], M>;
 
-#[derive(clap::Args)]
+#[derive(Debug, clap::Args)]
 pub struct MonitoringArgs {
     /// Serve Prometheus metrics at /metrics, on loopback unless an address is given
     #[arg(long, value_name = "[IP:]PORT", value_parser = parse_address)]
@@ -47,7 +47,7 @@ pub struct MonitoringArgs {
     pub log_format: LogFormat,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum LogFormat {
     Text,
     Json,

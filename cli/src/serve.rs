@@ -49,7 +49,7 @@ impl Roles {
     }
 }
 
-#[derive(clap::Args)]
+#[derive(Debug, clap::Args)]
 pub struct ServeArgs {
     /// Create a grid even though another is nearby
     #[arg(long)]
@@ -68,7 +68,7 @@ pub struct ServeArgs {
     cache_size: Option<u64>,
     /// Where to keep the cache [default: the state folder, or a local disk if that is shared]
     #[arg(long, value_name = "FOLDER")]
-    cache_dir: Option<PathBuf>,
+    pub cache_dir: Option<PathBuf>,
     /// Stop once this host has had no task for this long, such as 90s or 10m
     #[arg(long, value_name = "TIME", value_parser = parse_idle_time)]
     idle_exit: Option<Duration>,
@@ -129,6 +129,7 @@ pub async fn run(roles: Roles, args: ServeArgs) -> anyhow::Result<()> {
         true => crate::disk::cache_folder(&seat.folder, args.cache_dir.as_deref())?,
         false => seat.folder.clone(),
     };
+    let _in_use = crate::disk::mark_in_use(&cache);
     let defaults = ComputeOptions::for_machine(&facts, cache);
     let compute = roles.include(Roles::Compute).then(|| ComputeOptions {
         slots: args.slots.unwrap_or(defaults.slots),

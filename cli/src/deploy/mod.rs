@@ -22,7 +22,7 @@ use jinni_proto::BlobId;
 
 pub use self::agent::{AgentCommand, run as run_agent};
 use self::{
-    agent::{Order, Report},
+    agent::{Likeness, Order, Report, Standing},
     ssh::{Session, Ssh},
 };
 use crate::{listing, service::Launch, settings};
@@ -132,10 +132,16 @@ impl Plan {
         let binary = machine.platform.choose(builds, "this jinni").map_err(|misfit| {
             anyhow!("{misfit}. Build a jinni for it, with cargo-zigbuild, and give it as --binary")
         })?;
-        let its_grid =
+        let standing =
             session.start_agent((machine.digest != binary.digest).then_some(&binary.file))?;
+        let has_token = match serde_json::from_str::<Option<Standing>>(&standing)? {
+            Some(its) if its.grid == membership.credential.grid().to_string() => its.can_serve,
+            // Only a grid's creator may leave it by joining another, so the rest get no token.
+            Some(its) if !its.is_admin => bail!("it is in another grid; run `jinni leave` there"),
+            _ => false,
+        };
         let token = match membership.credential.role() {
-            _ if its_grid == membership.credential.grid().to_string() => None,
+            _ if has_token => None,
             // The admin's own credential stays on this machine.
             Role::Admin => Some(home.invite(host, Role::Member)?.reveal()),
             _ => Some(membership.reveal()),
@@ -165,11 +171,11 @@ impl Binary {
 }
 
 /// A node that runs and cannot reach its grid is of no use, and would otherwise pass for deployed.
-async fn await_listing(name: &str, lookups: Vec<String>) -> anyhow::Result<()> {
+async fn await_listing(deployed: &Likeness, lookups: Vec<String>) -> anyhow::Result<()> {
     let listed = async {
         let nodes = listing::follow(Template::default(), lookups).await?;
         let mut changes = nodes.events();
-        while !nodes.items().iter().any(|node| node.name() == name) {
+        while !nodes.items().iter().any(|node| deployed.fits(node)) {
             changes.next().await;
         }
         anyhow::Ok(())

@@ -108,7 +108,7 @@ impl Session {
         Ok(Machine { platform: Platform { target, glibc: glibc.parse().ok() }, digest })
     }
 
-    /// Runs this executable there, or the one that is there. Returns the id of that machine's grid.
+    /// Runs this executable there, or the one that is there. Returns the agent's first line.
     pub fn start_agent(&mut self, executable: Option<&Bytes>) -> anyhow::Result<String> {
         let executable = executable.map_or(&[][..], |file| file);
         self.say(format!("{}\n", executable.len()).as_bytes())?;

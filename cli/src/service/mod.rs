@@ -16,7 +16,7 @@ use std::{
     },
 };
 
-use anyhow::bail;
+use anyhow::{anyhow, bail};
 use jinni_net::{Home, Interfaces};
 
 pub use self::{launch::Launch, systemd::Service, unit::DRAIN};
@@ -52,14 +52,14 @@ pub async fn run(command: ServiceCommand) -> anyhow::Result<()> {
     if print {
         return Ok(io::stdout().write_all(text.as_bytes())?);
     }
-    service.is_installed()?;
+    let earlier = service.installed()?;
     enrol(&service, &launch).await?;
-    service.write(&text)?;
-    writeln!(io::stdout(), "{}", service.path.display())?;
     if service.is_system {
         eprintln!("Tasks will run as root. To avoid that, install from an ordinary account.");
     }
     if !Service::has_manager() {
+        service.write(&text)?;
+        writeln!(io::stdout(), "{}", service.path.display())?;
         let start = format!("systemctl {} enable --now {}", service.scope(), service.name);
         eprintln!("systemd is not running here, so nothing was started. Once it is: {start}");
         return Ok(());
@@ -70,9 +70,21 @@ pub async fn run(command: ServiceCommand) -> anyhow::Result<()> {
              `loginctl enable-linger` with your account's name: {cause}"
         );
     }
-    service.start()?;
+    let was_running = earlier.is_some() && service.process()?.is_some();
+    if let Err(cause) = service.install(&text) {
+        return Err(if was_running { fell_back(cause, service.start()) } else { cause });
+    }
+    writeln!(io::stdout(), "{}", service.path.display())?;
     eprintln!("The node is serving, and starts with the machine. Its log: {}", service.journal());
     Ok(())
+}
+
+/// Why a node did not start, and what came of starting the earlier one again.
+pub fn fell_back(cause: anyhow::Error, restarted: anyhow::Result<()>) -> anyhow::Error {
+    match restarted {
+        Ok(()) => anyhow!("{cause:#}. The earlier node is running again"),
+        Err(second) => anyhow!("{cause:#}. The earlier node is down too: {second:#}"),
+    }
 }
 
 /// Sees that the state folder has a grid's credential, since the unit is given none.

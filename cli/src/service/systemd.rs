@@ -54,19 +54,19 @@ impl Service {
         Unit { executable, words, is_system, machine }.text()
     }
 
-    /// Whether the file exists. One that Jinni did not write is an error, and is never touched.
-    pub fn is_installed(&self) -> anyhow::Result<bool> {
+    /// The unit, if there is one. One that Jinni did not write is an error, and is never touched.
+    pub fn installed(&self) -> anyhow::Result<Option<String>> {
         let path = self.path.display();
-        match fs::read(&self.path) {
-            Ok(text) if text.starts_with(MARK.as_bytes()) => Ok(true),
+        match fs::read(&self.path).map(String::from_utf8) {
+            Ok(Ok(text)) if text.starts_with(MARK) => Ok(Some(text)),
             Ok(_) => bail!("{path} was not written by Jinni, and is left as it is; move it away"),
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(false),
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(cause) => Err(cause).with_context(|| format!("cannot read {path}")),
         }
     }
 
     pub fn write(&self, text: &str) -> anyhow::Result<()> {
-        self.is_installed()?;
+        self.installed()?;
         let folder = self.path.parent().unwrap_or(&self.path);
         let replace = || {
             fs::create_dir_all(folder)?;
@@ -79,12 +79,29 @@ impl Service {
         replace().map(drop).with_context(|| format!("cannot write {}", self.path.display()))
     }
 
-    /// Has the unit run now and from every boot. A node that is running drains first.
+    /// Has this unit run now and from every boot. A node that is running drains first. If the new
+    /// one fails, the earlier unit is put back, and is not started.
+    pub fn install(&self, text: &str) -> anyhow::Result<()> {
+        let earlier = self.installed()?;
+        self.write(text)?;
+        if let Err(cause) = self.start() {
+            match earlier {
+                Some(text) => self.write(&text)?,
+                None => fs::remove_file(&self.path)?,
+            }
+            // The first error is the one to show.
+            let _ = self.systemctl(&["daemon-reload"]);
+            return Err(cause);
+        }
+        self.systemctl(&["enable", &self.name]).map(drop)
+    }
+
+    /// A unit that fails to start is stopped, or systemd would try it for ever.
     pub fn start(&self) -> anyhow::Result<()> {
         self.systemctl(&["daemon-reload"])?;
-        self.systemctl(&["enable", &self.name])?;
         let advice = || format!("the node did not start; `{}` says why", self.journal());
-        self.systemctl(&["restart", &self.name]).with_context(advice).map(drop)
+        let started = self.systemctl(&["restart", &self.name]);
+        started.inspect_err(|_| drop(self.stop())).with_context(advice).map(drop)
     }
 
     pub fn stop(&self) -> anyhow::Result<()> {
@@ -93,7 +110,7 @@ impl Service {
 
     /// Stops the node and removes its unit. Returns whether there was one.
     pub fn remove(&self) -> anyhow::Result<bool> {
-        if !self.is_installed()? {
+        if self.installed()?.is_none() {
             return Ok(false);
         }
         if Self::has_manager() {
@@ -107,12 +124,22 @@ impl Service {
         Ok(true)
     }
 
-    /// Asks that the service run while nobody is logged in.
+    /// Sees that the service may run while nobody is logged in.
     pub fn linger(&self) -> anyhow::Result<()> {
-        if !self.is_system {
-            run(Command::new("loginctl").args(["--no-ask-password", "enable-linger"]))?;
+        if self.is_system {
+            return Ok(());
         }
-        Ok(())
+        let loginctl = |args: &[&str]| run(Command::new("loginctl").args(args));
+        // An administrator may have allowed what this account may not ask for.
+        let is_allowed = || {
+            let said =
+                loginctl(&["show-user", "--property=Linger", &geteuid().as_raw().to_string()]);
+            said.is_ok_and(|said| said.trim() == "Linger=yes")
+        };
+        match loginctl(&["--no-ask-password", "enable-linger"]) {
+            Err(cause) if !is_allowed() => Err(cause),
+            _ => Ok(()),
+        }
     }
 
     /// The node's process, if it is running. It fails if this account cannot reach systemd.

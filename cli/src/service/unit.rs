@@ -11,8 +11,21 @@ use crate::settings;
 pub const MARK: &str = "# Written by `jinni service install`, and replaced by the next.";
 /// How long a node that is told to stop may wait for its running tasks. They then run elsewhere.
 pub const DRAIN: Duration = Duration::from_secs(300);
-/// What tells the service where its state and its tasks' commands are. The token is not here.
-const KEPT: [&str; 5] = ["HOME", "PATH", "LANG", "XDG_CONFIG_HOME", "XDG_DATA_HOME"];
+/// What tells the service where its state is, and what its tasks inherit. The token is not here.
+const KEPT: [&str; 9] = [
+    "HOME",
+    "PATH",
+    "LANG",
+    "LC_ALL",
+    "LD_LIBRARY_PATH",
+    "TMPDIR",
+    "TZ",
+    "XDG_CONFIG_HOME",
+    "XDG_DATA_HOME",
+];
+/// These are kept even if empty, which hides every GPU.
+const GPU_LIMITS: [&str; 3] =
+    ["CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"];
 
 pub struct Unit<'a> {
     pub executable: &'a Path,
@@ -72,7 +85,8 @@ fn environment() -> anyhow::Result<Vec<String>> {
     let mut variables = Vec::new();
     let home = value("JINNI_HOME").map(std::path::absolute).transpose()?;
     let plain = KEPT.map(|name| (name, value(name))).into_iter();
-    for (name, value) in plain.chain([("JINNI_HOME", home.map(Into::into))]) {
+    let gpus = GPU_LIMITS.map(|name| (name, env::var_os(name)));
+    for (name, value) in plain.chain(gpus).chain([("JINNI_HOME", home.map(Into::into))]) {
         let Some(value) = value else { continue };
         let value = value.to_str().with_context(|| format!("{name} is not UTF-8"))?;
         variables.push(format!("{name}={value}"));

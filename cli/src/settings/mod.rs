@@ -105,7 +105,13 @@ fn parse_from(words: &[OsString], environment: Environment) -> Result<Cli, clap:
     let options = options_of(&root);
     let mut matches = root.try_get_matches_from(words)?;
     // A mistake in a machine's settings must not keep its node from being stopped.
-    if matches.subcommand_name() == Some(crate::deploy::AGENT) {
+    let needs_none = match matches.subcommand() {
+        Some((crate::deploy::AGENT | "leave" | "completions", _)) => true,
+        Some(("service", service)) => service.subcommand_name() == Some("uninstall"),
+        Some(("deploy", deploy)) => deploy.get_flag("stop"),
+        _ => false,
+    };
+    if needs_none {
         return Cli::from_arg_matches(&matches);
     }
     let is_serving = matches.subcommand_name().is_some_and(|name| SERVING.contains(&name));

@@ -116,6 +116,23 @@ fn machines_are_joined_started_left_alone_upgraded_and_stopped() {
     lab.office.desk.wait_for_hosts(&["b", "c"]);
     let clash = lab.deploy(&[&c], &["--port", "2222"]).fail();
     assert_mentions(&clash.stderr, &["the node did not start", "port 2222 is in use"]);
+    assert_mentions(&clash.stderr, &["The earlier node is running again"]);
+    let no_cache = lab.deploy(&[&c], &["--cache-dir", "/proc/cache"]).fail().stderr;
+    assert!(no_cache.contains("cannot keep the cache") && !no_cache.contains("earlier"));
+    lab.office.desk.wait_for_hosts(&["b", "c"]);
+
+    fs::write(c.folder().join(".bashrc"), "export JINNI_CACHE_SIZE=1GiB").unwrap();
+    assert_mentions(&lab.deploy(&[&c], &options).succeed().stdout, &["restarted"]);
+    lab.deploy(&[&c], &["--stop"]).succeed();
+    let units = c.folder().join(".config/systemd/user");
+    let owners = c.jinni(&["service", "install", "--print"]).succeed().stdout;
+    fs::create_dir_all(&units).unwrap();
+    fs::write(units.join("jinni.service"), &owners).unwrap();
+    for options in [&[][..], &["--stop"]] {
+        assert_mentions(&lab.deploy(&[&c], options).fail().stderr, &["jinni service uninstall"]);
+    }
+    assert_eq!(fs::read_to_string(units.join("jinni.service")).unwrap(), owners);
+
     fs::write(b.folder().join(".bashrc"), "export JINNI_CONFIG=/missing").unwrap();
     assert_mentions(&lab.deploy(&[&b], &["--stop"]).succeed().stdout, &["stopped"]);
     lab.office.desk.wait_for_hosts(&[]);
@@ -143,7 +160,7 @@ fn machines_that_cannot_take_it_are_refused_and_left_as_they_were() {
     let reasons = [
         (&narrow, "and this jinni needs"),
         (&old, "with glibc 2.12, and this jinni needs"),
-        (&taken, "jinni leave"),
+        (&taken, "it is in another grid; run `jinni leave`"),
         (&off, "Connection refused"),
     ];
     for (machine, reason) in reasons {

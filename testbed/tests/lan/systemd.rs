@@ -51,6 +51,7 @@ fn a_user_service_is_valid_holds_no_token_and_keeps_text_as_text() {
     b.shell("mkdir -p /run/systemd/system");
     b.set_env("JINNI_HOME", "100% $HOME's");
     b.set_env("JINNI_SLOTS", "3");
+    b.set_env("CUDA_VISIBLE_DEVICES", "");
     let install = ["service", "install", "--role", "compute", "--name", "a \"b\" %h $USER \\n ;"];
     let exit = as_user(&b, &executable("jinni"), &install);
     assert!(exit.status.success(), "{exit:?}");
@@ -64,15 +65,17 @@ fn a_user_service_is_valid_holds_no_token_and_keeps_text_as_text() {
     let home = format!("JINNI_HOME={}/100% $HOME's\n", b.folder().display());
     let understood = verify(&b, "--user", unit.to_str().unwrap());
     assert_mentions(&understood, &[command, &home, "JINNI_SLOTS=3\n", "KillMode: mixed"]);
+    assert_mentions(&understood, &["CUDA_VISIBLE_DEVICES=\n"]);
 
+    b.set_env("JINNI_CONFIG", "/missing");
     assert!(as_user(&b, &executable("jinni"), &["service", "uninstall"]).status.success());
     assert!(!unit.exists());
     assert_eq!(
         fs::read_to_string(b.folder().join("calls")).unwrap(),
         "loginctl --no-ask-password enable-linger\n\
          systemctl --user daemon-reload\n\
-         systemctl --user enable jinni.service\n\
          systemctl --user restart jinni.service\n\
+         systemctl --user enable jinni.service\n\
          systemctl --user disable --now jinni.service\n\
          systemctl --user daemon-reload\n"
     );
@@ -92,4 +95,26 @@ fn root_gets_a_system_service_and_nobody_elses_unit_is_touched() {
         assert_mentions(&b.jinni(&["service", action]).fail().stderr, &["not written by Jinni"]);
     }
     assert_eq!(b.shell(&format!("cat {SYSTEM_UNIT}")), "mine\n");
+}
+
+#[test]
+#[ignore = "second tier: needs namespaces"]
+fn a_unit_that_fails_to_start_is_stopped_and_gives_way_to_the_earlier_one() {
+    let office = Office::without_hosts();
+    let b = machine(&office);
+    let script = format!(
+        r#"case $2 in show) echo MainPID=1;; restart) ! grep -q broken {SYSTEM_UNIT};; esac"#
+    );
+    let home = b.folder().display();
+    b.shell(&format!("mkdir -p /run/systemd/system; echo '{script}' >>'{home}/bin/systemctl'"));
+    let install = |name| b.jinni(&["service", "install", "--name", name]);
+
+    assert_mentions(&install("broken").fail().stderr, &["did not start"]);
+    let calls = fs::read_to_string(b.folder().join("calls")).unwrap();
+    assert!(calls.contains("stop jinni.service") && !calls.contains("enable"), "{calls}");
+    assert_eq!(b.shell("ls /etc/systemd/system"), "");
+
+    install("sound").succeed();
+    assert_mentions(&install("broken").fail().stderr, &["The earlier node is running again"]);
+    assert_mentions(&b.shell(&format!("cat {SYSTEM_UNIT}")), &["--name=sound"]);
 }
