@@ -151,13 +151,15 @@ fn main() -> ExitCode {
         Command::Job(args) => (jobs::manage(args), 1),
         command => (run(command).map(|()| 0), 1),
     };
+    let is_revoked = ended.as_ref().is_err_and(|error| error.is::<jinni_net::Revoked>());
+    let failure = if is_revoked && log_format.is_some() { serve::REVOKED } else { failure };
     match ended {
         Ok(status) => status.into(),
         // Whoever reads the output has had enough.
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) if as_json => {
             tracing::error!("{error:#}");
-            ExitCode::FAILURE
+            failure.into()
         }
         Err(error) => {
             let _ = writeln!(io::stderr(), "jinni: {error:#}");

@@ -23,6 +23,8 @@ use crate::target::{parse_size, preinstalled};
 const NEARBY_PATIENCE: Duration = Duration::from_millis(1500);
 const LOOKUP_PATIENCE: Duration = Duration::from_secs(3);
 const START_UP: Duration = Duration::from_secs(1);
+/// The exit status of a node whose token is revoked: `EX_NOPERM` of sysexits.h.
+pub const REVOKED: u8 = 77;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Roles {

@@ -4,14 +4,14 @@ use std::{
     env,
     fs::{self, File},
     io::{self, Write},
-    net::{IpAddr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener},
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, bail, ensure};
 use jinni_compute::wire::OWN_EXECUTABLE;
 use jinni_lookup::Item;
-use jinni_net::{Home, Interfaces, ListenError, Listener, Role};
+use jinni_net::{Home, Interfaces, ListenError, Role};
 use jinni_proto::names;
 use serde::{Deserialize, Serialize};
 
@@ -42,7 +42,8 @@ pub enum AgentCommand {
 #[derive(Serialize, Deserialize)]
 pub struct Standing {
     pub grid: String,
-    pub is_admin: bool,
+    pub user: String,
+    pub would_leave: bool,
     pub can_serve: bool,
 }
 
@@ -106,10 +107,13 @@ pub fn run(command: AgentCommand) -> anyhow::Result<()> {
     let home = Home::locate()?;
     let credential = home.membership()?.map(|token| token.credential);
     let grid = credential.as_ref().map(|credential| credential.grid());
+    let would_leave = grid.map_or(Ok(true), |grid| home.would_give_up(grid))?;
     let standing = credential.map(|credential| Standing {
         grid: credential.grid().to_string(),
-        is_admin: credential.role() == Role::Admin,
-        can_serve: credential.role() != Role::Guest,
+        user: credential.user().to_string(),
+        would_leave,
+        can_serve: credential.role() != Role::Guest
+            && !credential.revocations().contains(credential.user()),
     });
     writeln!(io::stdout(), "{PREFIX}{}", serde_json::to_string(&standing)?)?;
 
@@ -215,8 +219,10 @@ impl Site {
 fn rehearse(args: &ServeArgs) -> anyhow::Result<Likeness> {
     let interfaces = Interfaces::only(args.interfaces.clone())?;
     // A port that is in use may be the old node's.
-    if let Err(refusal @ ListenError::Refused(..)) = Listener::bind(args.port, &interfaces) {
-        return Err(refusal.into());
+    if let Err(cause) = TcpListener::bind((Ipv4Addr::LOCALHOST, args.port))
+        && cause.kind() == io::ErrorKind::PermissionDenied
+    {
+        return Err(ListenError::Refused(args.port, cause).into());
     }
     if let Some(folder) = &args.cache_dir {
         let nearest = folder.ancestors().find(|it| it.exists()).unwrap_or(Path::new("."));

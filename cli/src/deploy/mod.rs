@@ -135,9 +135,14 @@ impl Plan {
         let standing =
             session.start_agent((machine.digest != binary.digest).then_some(&binary.file))?;
         let has_token = match serde_json::from_str::<Option<Standing>>(&standing)? {
-            Some(its) if its.grid == membership.credential.grid().to_string() => its.can_serve,
-            // Only a grid's creator may leave it by joining another, so the rest get no token.
-            Some(its) if !its.is_admin => bail!("it is in another grid; run `jinni leave` there"),
+            Some(its) if its.grid == membership.credential.grid().to_string() => {
+                // A machine that was off has not heard that it is revoked.
+                its.can_serve && !membership.credential.revocations().contains(its.user.parse()?)
+            }
+            // No token goes to a machine that would refuse it.
+            Some(its) if !its.would_leave => {
+                bail!("it is in another grid; run `jinni leave` there")
+            }
             _ => false,
         };
         let token = match membership.credential.role() {

@@ -5,7 +5,7 @@ use std::{env, path::Path, time::Duration};
 use anyhow::{Context, ensure};
 
 use super::launch;
-use crate::settings;
+use crate::{serve::REVOKED, settings};
 
 /// The first line, by which a unit is known to be safe to replace.
 pub const MARK: &str = "# Written by `jinni service install`, and replaced by the next.";
@@ -66,6 +66,8 @@ Type=notify
 ExecStart={command}
 {variables}Restart=on-failure
 RestartSec=5
+# The status of a node whose token is revoked.
+RestartPreventExitStatus={REVOKED}
 # SIGTERM goes to the node alone, which lets its running tasks finish.
 KillMode=mixed
 TimeoutStopSec={drain}

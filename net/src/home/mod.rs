@@ -219,13 +219,17 @@ impl Home {
         }
     }
 
+    /// Whether [`Home::join`] would leave `current` for another grid.
+    pub fn would_give_up(&self, current: GridId) -> Result<bool, HomeError> {
+        Ok(self.authority(current)?.is_some() && !self.grid_file(current, "invited").exists())
+    }
+
     fn check_free_to_join(&self, grid: GridId) -> Result<(), HomeError> {
-        if let Some(current) = self.joined()?.map(|token| token.credential.grid()) {
-            let is_unused =
-                self.authority(current)?.is_some() && !self.grid_file(current, "invited").exists();
-            if current != grid && !is_unused {
-                return Err(HomeError::InAnotherGrid(current));
-            }
+        if let Some(current) = self.joined()?.map(|token| token.credential.grid())
+            && current != grid
+            && !self.would_give_up(current)?
+        {
+            return Err(HomeError::InAnotherGrid(current));
         }
         Ok(())
     }

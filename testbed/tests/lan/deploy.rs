@@ -172,3 +172,19 @@ fn machines_that_cannot_take_it_are_refused_and_left_as_they_were() {
     assert!(!state(&narrow).exists() && !state(&old).exists());
     assert_eq!(taken.shell(&format!("ls '{}/deployed/taken'", state(&taken).display())), "lock\n");
 }
+
+#[test]
+#[ignore = "second tier: needs network namespaces and OpenSSH"]
+fn a_token_that_cannot_serve_is_replaced() {
+    let lab = Lab::new();
+    let [guest, revoked] = [("guest", &["--guest"][..]), ("revoked", &[])].map(|(name, role)| {
+        let machine = lab.add(name, &[]);
+        let token = lab.office.a.jinni(&[&["invite", "--name", name], role].concat()).succeed();
+        machine.set_env("JINNI_HOME", state(&machine));
+        machine.join(token.stdout.trim());
+        machine
+    });
+    lab.office.a.jinni(&["revoke", "revoked"]).succeed();
+    lab.deploy(&[&guest, &revoked], &["--role", "compute"]).succeed();
+    lab.office.desk.wait_for_hosts(&["guest", "revoked"]);
+}

@@ -62,8 +62,10 @@ fn a_revocation_stops_a_members_machines_and_reaches_those_that_were_off() {
 
     let said = office.a.jinni(&["revoke", "lab"]).succeed().stderr;
     assert_mentions(&said, &["Every machine that joined with the token of lab", "stop: serving."]);
-    assert_mentions(&server.fail().stderr, &[TOLD]);
-    assert_mentions(&compute(&asleep).fail().stderr, &[TOLD]);
+    for exit in [server.wait(), compute(&asleep).wait()] {
+        assert_mentions(&exit.stderr, &[TOLD]);
+        assert_eq!(exit.status.code(), Some(77));
+    }
 
     // `late` was off, and can now hear only from a client that has heard.
     office.desk.wait_for_hosts(&["a"]);
