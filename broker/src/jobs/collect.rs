@@ -122,7 +122,8 @@ impl Collection {
 pub(super) async fn blob(job: &Kept, blob: BlobId) -> Result<Replies<BlobPart>, Status> {
     let path = job.folder.result(blob);
     let opened = path.clone();
-    let file = off_thread(move || File::open(&opened).map_err(Fault::at(&opened))).await?;
+    let file =
+        off_thread(move || super::folder::open_blob(&opened).map_err(Fault::at(&opened))).await?;
     let read = move |file: File| {
         let path = path.clone();
         off_thread(move || {

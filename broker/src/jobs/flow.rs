@@ -11,8 +11,8 @@ use jinni_proto::{
     limits::{LANE_CREDIT_BYTES, LOSSES},
     tenure::{CLIENT_LEAVE, CUSTODY, HOST_FENCE},
     v1::{
-        Exclusion, HostRef, JobPlan, JournalEntry, OpenLane, Outcome, Output, Policy, Receipt,
-        Reclaim, Requeued, Rerun, Results, Start, Task, Tasks, failure::Cause,
+        Cancel, Exclusion, HostRef, JobPlan, JournalEntry, OpenLane, Outcome, Output, Policy,
+        Receipt, Reclaim, Requeued, Rerun, Results, Start, Task, Tasks, failure::Cause,
         journal_entry::Entry, rerun::Charge, to_broker::Frame,
     },
 };
@@ -24,6 +24,9 @@ use super::ledger::Ledger;
 pub(super) const LANE: u64 = 1;
 /// After a restart, hosts have this long to come back with the tasks that are safe to repeat.
 const REUNION: Duration = CLIENT_LEAVE;
+
+/// A task that prints without end must not fill the disk that all jobs share.
+pub(super) const PRINTED_BYTES: u64 = 256 << 20;
 
 pub(super) struct Flow {
     pub ledger: Ledger,
@@ -206,7 +209,16 @@ impl Flow {
             News::Output(output) if !self.sent.contains_key(&output.task) => {}
             News::Output(mut output) => {
                 brief(&mut output.host);
+                let (id, host) = (output.task, output.host.clone());
                 self.record(Entry::Output(output));
+                if self.ledger.open.get(&id).is_some_and(|it| it.printed > PRINTED_BYTES) {
+                    let limit = PRINTED_BYTES >> 20;
+                    let reason = format!("it printed over {limit} MiB, a detached task's limit");
+                    let name = host.as_ref().map_or("", |host| &host.name);
+                    let outcomes = vec![Outcome::failed(id, Cause::Encoding, reason).on(name)];
+                    self.say(Frame::Cancel(Cancel { lane: LANE, ids: vec![id] }));
+                    self.settle(News::Results(Results { outcomes, host, ..<_>::default() }), &[]);
+                }
             }
             News::Results(mut results) => {
                 brief(&mut results.host);
@@ -236,7 +248,6 @@ impl Flow {
             Some(fault) => {
                 let reason = format!("its output cannot be fetched: {fault}");
                 let cause = match fault {
-                    Error::NoRoom(_) => Some(Cause::Encoding),
                     _ if self.policy.at_most_once => Some(Cause::OutcomeUnknown),
                     _ => (charges().losses + 1 >= LOSSES).then_some(Cause::Encoding),
                 };

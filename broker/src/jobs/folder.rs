@@ -6,6 +6,7 @@
 use std::{
     fs::{self, File},
     io,
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
 
@@ -73,6 +74,23 @@ impl Folder {
         }
     }
 
+    /// Notes that a journal shorter than this has lost what was synced. The note need not be synced
+    /// itself, since an older one is true too.
+    pub fn set_floor(&self, length: u64) -> io::Result<()> {
+        let file =
+            File::options().write(true).create(true).truncate(false).open(self.0.join("floor"));
+        file?.write_all_at([length, !length].map(u64::to_le_bytes).as_flattened(), 0)
+    }
+
+    pub fn floor(&self) -> u64 {
+        match fs::read(self.0.join("floor")).unwrap_or_default().as_chunks().0 {
+            [length, check] if *check == length.map(|byte: u8| !byte) => {
+                u64::from_le_bytes(*length)
+            }
+            _ => 0,
+        }
+    }
+
     pub fn write_plan(&self, plan: JobPlan) -> io::Result<()> {
         self.replace("plan", plan)
     }
@@ -100,6 +118,22 @@ impl Folder {
         self.0.parent().map(sync).transpose()?;
         fs::remove_dir_all(scrap)
     }
+}
+
+/// Notes the hash of a transient blob, whose name says nothing of its bytes.
+pub(super) fn vouch(path: &Path, hash: blake3::Hash) -> io::Result<()> {
+    fs::write(path.with_extension("hash"), hash.to_hex().as_bytes())
+}
+
+/// Opens a blob, unless it differs from a hash that was noted. It blocks.
+pub(super) fn open_blob(path: &Path) -> io::Result<File> {
+    let noted = fs::read(path.with_extension("hash")).ok();
+    if let Some(hash) = noted.and_then(|hex| blake3::Hash::from_hex(hex).ok())
+        && blake3::Hasher::new().update_reader(File::open(path)?)?.finalize() != hash
+    {
+        return Err(io::Error::other("it is damaged"));
+    }
+    File::open(path)
 }
 
 /// Makes the names in a folder outlast a power cut.

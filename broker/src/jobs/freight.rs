@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    fs::{self, File},
+    fs,
     io::{self, Write},
     sync::Arc,
 };
@@ -18,7 +18,9 @@ use tokio::{runtime::Handle, sync::OnceCell, task::JoinSet};
 
 use super::{
     folder::{self, Folder},
+    kept::Kept,
     off_thread,
+    steward::DISK_RETRY,
 };
 
 /// Inputs that no host is waiting for stay open, so that they are not hashed again.
@@ -33,14 +35,14 @@ pub(super) enum Transferred {
 
 pub(super) struct Freight {
     courier: Courier,
-    folder: Folder,
+    job: Arc<Kept>,
     parcels: HashMap<BlobId, Arc<OnceCell<Parcel>>>,
     running: JoinSet<Transferred>,
 }
 
 impl Freight {
-    pub fn new(courier: Courier, folder: Folder) -> Self {
-        Self { courier, folder, parcels: HashMap::new(), running: JoinSet::new() }
+    pub fn new(courier: Courier, job: Arc<Kept>) -> Self {
+        Self { courier, job, parcels: HashMap::new(), running: JoinSet::new() }
     }
 
     /// The next transfer to end; `None` if none is running. Safe to cancel.
@@ -53,7 +55,7 @@ impl Freight {
             self.parcels.retain(|_, parcel| Arc::strong_count(parcel) > 1);
         }
         let parcel = self.parcels.entry(blob).or_default().clone();
-        let (courier, folder) = (self.courier.clone(), self.folder.clone());
+        let (courier, folder) = (self.courier.clone(), self.job.folder.clone());
         self.running.spawn(async move {
             let open = || off_thread(move || open(&folder, blob, is_program));
             let delivered = async {
@@ -72,13 +74,20 @@ impl Freight {
             let handles = handles.into_iter().flat_map(|it| it.handles);
             wanted.extend(handles.map(|handle| (id, handle.blob, handle.holder)));
         }
-        let (courier, folder) = (self.courier.clone(), self.folder.clone());
+        let (courier, job) = (self.courier.clone(), self.job.clone());
         self.running.spawn(async move {
-            let ids = Vec::from_iter(wanted.iter().map(|(id, ..)| *id));
+            let has_blobs = !wanted.is_empty();
             let fetch = |(id, blob, holder): (u64, Option<Blob>, Option<HostRef>)| {
-                let (courier, folder, host) = (&courier, &folder, &host);
+                let (courier, job, host) = (&courier, &job, &host);
                 async move {
-                    let saved = save(courier, folder, holder.as_ref().unwrap_or(host), blob).await;
+                    let saved = loop {
+                        let source = holder.as_ref().unwrap_or(host);
+                        match save(courier, &job.folder, source, blob.clone()).await {
+                            // The host keeps the only copy for as long as it has no receipt.
+                            Err(Error::NoRoom(reason)) => pause(job, reason).await,
+                            saved => break saved,
+                        }
+                    };
                     saved.err().map(|fault| match fault {
                         // Another host's failure is no reason to leave this one out.
                         Error::Host(reason) if holder.is_some() => (id, Error::Lost(reason)),
@@ -87,21 +96,29 @@ impl Freight {
                 }
             };
             let fetches = stream::iter(wanted).map(fetch).buffer_unordered(FETCHES_AT_ONCE);
-            let mut lost: Vec<_> = fetches.filter_map(std::future::ready).collect().await;
-            if !ids.is_empty()
-                && let Err(cause) = off_thread(move || folder::sync(&folder.results())).await
-            {
-                lost.extend(ids.into_iter().map(|id| (id, unwritten(cause.kind().into()))));
+            let lost: Vec<_> = fetches.filter_map(std::future::ready).collect().await;
+            let sync = || {
+                let results = job.folder.results();
+                off_thread(move || folder::sync(&results))
+            };
+            while has_blobs && let Err(cause) = sync().await {
+                pause(&job, folder::refusal(&cause)).await;
             }
             Transferred::Fetched(host, lost)
         });
     }
 }
 
+async fn pause(job: &Kept, reason: String) {
+    job.report(format!("{reason}; it goes on when that is mended"));
+    tokio::time::sleep(DISK_RETRY).await;
+}
+
 fn open(folder: &Folder, blob: BlobId, is_program: bool) -> Result<Parcel, Error> {
     let path = folder.input(blob);
-    let original =
-        File::open(&path).and_then(Content::of_file).and_then(|it| Original::verified(blob, it));
+    let original = folder::open_blob(&path)
+        .and_then(Content::of_file)
+        .and_then(|it| Original::verified(blob, it));
     let unreadable = |cause| Error::Lost(format!("cannot read {}: {cause}", path.display()));
     let parcel = Parcel::from(original.map_err(unreadable)?);
     Ok(if is_program { parcel.compressible() } else { parcel })
@@ -123,10 +140,13 @@ async fn save(
         }
         folder::need_room(&results, blob.size).map_err(unwritten)?;
         let file = NamedTempFile::with_prefix_in(folder::SCRAP, results).map_err(unwritten)?;
-        let mut draft = Draft { file, fault: None };
+        let mut draft = Draft { file, hasher: blake3::Hasher::new(), fault: None };
         let downloaded = runtime.block_on(courier.download(&host, blob, &mut draft));
         draft.fault.map_or(downloaded, |cause| Err(unwritten(cause)))?;
         draft.file.as_file().sync_data().map_err(unwritten)?;
+        if blob.is_transient {
+            folder::vouch(&path, draft.hasher.finalize()).map_err(unwritten)?;
+        }
         draft.file.into_temp_path().persist(path).map_err(|failure| unwritten(failure.error))
     })
     .await
@@ -135,12 +155,15 @@ async fn save(
 /// Remembers its own failure, so that no host is blamed for it.
 struct Draft {
     file: NamedTempFile,
+    hasher: blake3::Hasher,
     fault: Option<io::Error>,
 }
 
 impl Write for Draft {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
-        self.file.write(data).map_err(|cause| self.fault.insert(cause).kind().into())
+        self.hasher.update(data);
+        let written = self.file.write_all(data).map(|()| data.len());
+        written.map_err(|cause| self.fault.insert(cause).kind().into())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -114,14 +114,15 @@ impl Draft {
         check(data.len() as u64 <= *missing, "a blob is longer than it says")?;
         *missing -= data.len() as u64;
         file.write_all(data).map_err(unwritten)?;
-        if !blob.is_transient {
-            hasher.update(data);
-        }
+        hasher.update(data);
         if *missing > 0 {
             self.arriving = Some(arriving);
             return Ok(());
         }
         check(blob.is_transient || hasher.finalize() == blob.hash, "a blob has another hash")?;
+        if blob.is_transient {
+            folder::vouch(&self.folder.input(*blob), hasher.finalize()).map_err(unwritten)?;
+        }
         self.inputs += 1;
         if self.inputs <= SYNCED_SINGLY { file.sync_data().map_err(unwritten) } else { Ok(()) }
     }

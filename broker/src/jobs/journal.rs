@@ -50,13 +50,14 @@ impl From<Fault> for tonic::Status {
 pub(super) struct Writer {
     file: File,
     length: u64,
+    synced: u64,
 }
 
 impl Writer {
     /// Begins an empty file.
     pub fn new(file: File) -> io::Result<Self> {
         file.write_all_at(HEADER, 0)?;
-        Ok(Self { file, length: HEADER.len() as u64 })
+        Ok(Self { file, length: HEADER.len() as u64, synced: 0 })
     }
 
     /// Goes on from the last good record, and drops a torn tail.
@@ -65,11 +66,16 @@ impl Writer {
         file.set_len(length)?;
         // What a killed process wrote may not have reached the disk, and is about to be relied on.
         file.sync_all()?;
-        Ok(Self { file, length })
+        Ok(Self { file, length, synced: length })
     }
 
     pub fn length(&self) -> u64 {
         self.length
+    }
+
+    /// Its length without the last seal.
+    pub fn synced(&self) -> u64 {
+        self.synced
     }
 
     /// Adds records, which are safe only after the next [`commit`](Self::commit).
@@ -84,6 +90,7 @@ impl Writer {
         let written = self.write(records)?;
         self.file.sync_data()?;
         self.length += written;
+        self.synced = self.length;
         // The next seal does as well.
         if self.file.write_all_at(&head(self.length, SEAL, &[]), self.length).is_ok() {
             self.length += HEAD_BYTES as u64;

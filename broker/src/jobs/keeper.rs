@@ -189,6 +189,11 @@ impl Shelf {
             let leftovers = fs::read_dir(job.folder.results()).into_iter().flatten().flatten();
             leftovers.for_each(|entry| sweep(&entry.path()));
         }
+        // Nobody could collect it while this broker was down.
+        let earliest = unix_nanos() + KEPT_ONCE_COLLECTED.as_nanos() as u64;
+        job.standing.send_modify(|it| {
+            it.expiry_unix_nanos = it.expiry_unix_nanos.map(|it| it.max(earliest))
+        });
         let job = Arc::new(job);
         self.jobs.lock().insert(key, job.clone());
         self.spawn(self.clone().tend(job, resumed.map(Box::new)));
@@ -230,14 +235,15 @@ impl Shelf {
         };
         loop {
             let (folder, record) = (job.folder.clone(), ending.clone());
-            let write = move || {
-                // On a full disk, this is also what makes room for the next attempt.
-                let written = folder.write_ending(record);
-                folder.drop_inputs();
-                written
-            };
+            // The ending counts the journal's last seal, which no commit has synced.
+            let write =
+                move || folder::sync(&folder.journal()).and_then(|()| folder.write_ending(record));
             match off_thread(write).await {
-                Ok(()) => return job.standing.send_modify(|standing| standing.end(&ending)),
+                Ok(()) => {
+                    job.standing.send_modify(|standing| standing.end(&ending));
+                    let folder = job.folder.clone();
+                    return off_thread(move || folder.drop_inputs()).await;
+                }
                 Err(cause) => job.report(folder::refusal(&cause)),
             }
             sleep(DISK_RETRY).await;

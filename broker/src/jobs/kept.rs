@@ -115,6 +115,9 @@ impl Standing {
         self.tally.update(&ledger);
         self.journal_bytes = journal.offset();
         replayed?;
+        if journal.offset() < folder.floor() {
+            return Err(journal.damage());
+        }
         match self.base.state() {
             State::Running => Resumed::new(folder, plan, ledger, journal.offset()).map(Some),
             // Only its last seal is missing, which no sync covers.

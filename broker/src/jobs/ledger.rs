@@ -37,6 +37,8 @@ pub(super) struct Ledger {
 pub(super) struct Charges {
     pub retries: u32,
     pub losses: u8,
+    /// How many bytes of its output are recorded.
+    pub printed: u64,
 }
 
 #[derive(Default)]
@@ -72,6 +74,7 @@ impl Ledger {
             }
             Entry::Results(results) => self.count(results),
             Entry::Output(output) => {
+                self.open.entry(output.task).and_modify(|it| it.printed += output.cost() as u64);
                 self.hear(output.host.as_deref(), output.serial);
                 if let Some(host) = output.host.as_ref().filter(|_| output.first) {
                     self.followed.insert(output.task, Bytes::copy_from_slice(&host.id));

@@ -98,11 +98,10 @@ impl Jobs for JobsService {
         let (user, id) = resolve(Peer::of(&request)?, job.as_ref())?;
         let origin: String = origin.chars().take(ORIGIN_CHARS).collect();
         let reason = format!("the job was cancelled by {origin}");
-        let mut was_running = false;
+        let mut was_running = self.broker.cancel(user, Some(id), reason.clone()).await;
         if let Some(keeper) = &self.keeper {
-            was_running = keeper.cancel(user, Some(id), &reason).await;
+            was_running |= keeper.cancel(user, Some(id), &reason).await;
         }
-        was_running |= self.broker.cancel(user, Some(id), reason).await;
         Ok(Response::new(JobCancelled { was_running }))
     }
 }
@@ -126,7 +125,11 @@ impl Detached for Keeper {
     ) -> Result<Response<JobRef>, Status> {
         let Peer { user, role, .. } = Peer::of(&request)?;
         let caller = Caller { user, is_guest: role == Role::Guest };
-        let (user, id) = self.accept(caller, request.into_inner()).await?;
+        // If the caller leaves, this sees its stream end, and deletes the draft off the node's thread.
+        let keeper = self.clone();
+        let accepted =
+            tokio::spawn(async move { keeper.accept(caller, request.into_inner()).await });
+        let (user, id) = accepted.await.map_err(|cause| Status::internal(cause.to_string()))??;
         Ok(Response::new(JobRef { user: user.to_wire(), id: id.to_wire() }))
     }
 

@@ -101,7 +101,7 @@ impl Steward {
         let outgoing = outgoing.chain(stream::pending());
         let frames = async move { attached.attach(caller, outgoing).await };
         Self {
-            freight: Freight::new(courier, job.folder.clone()),
+            freight: Freight::new(courier, job.clone()),
             job,
             broker,
             flow,
@@ -189,10 +189,17 @@ impl Steward {
     }
 
     fn commit(&mut self, mut journal: Writer, step: Step, pause: Duration) {
-        let folder = self.job.folder.0.clone();
+        let folder = self.job.folder.clone();
+        let is_strict = self.plan.policy.as_ref().is_some_and(|policy| policy.at_most_once);
         let commit = move || {
+            let start = journal.length();
             let outcome =
-                folder::need_room(&folder, 1).and_then(|()| journal.commit(&step.entries));
+                folder::need_room(&folder.0, 1).and_then(|()| journal.commit(&step.entries));
+            if outcome.is_ok() {
+                // Some disks lose their last write though it was synced. Only an at-most-once job
+                // cannot go on after that. A floor that is not written is merely lower.
+                let _ = folder.set_floor(if is_strict { journal.synced() } else { start });
+            }
             (journal, step, outcome)
         };
         let later = async move {

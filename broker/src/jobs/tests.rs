@@ -133,6 +133,36 @@ fn a_torn_job_resumes_and_a_damaged_one_is_listed_and_left_as_it_is() {
 }
 
 #[test]
+fn a_journal_that_has_lost_synced_records_is_damaged_and_so_is_a_changed_blob() {
+    let (_root, key, folder, ends) = half_done();
+    let whole = fs::read(folder.journal()).unwrap();
+    folder.set_floor(ends[4] as u64).unwrap();
+    for (kept, resumes) in [(24, false), (ends[4] - 1, false), (ends[4], true)] {
+        fs::write(folder.journal(), [&whole[..kept], &[0xff; 50]].concat()).unwrap();
+        assert_eq!(Kept::load(key, folder.clone()).1.is_some(), resumes, "{kept} bytes");
+    }
+    let path = folder.result(BlobId::transient(4));
+    super::folder::vouch(&path, blake3::hash(b"this")).unwrap();
+    for (bytes, opens) in [("this", true), ("that", false)] {
+        fs::write(&path, bytes).unwrap();
+        assert_eq!(super::folder::open_blob(&path).is_ok(), opens);
+    }
+}
+
+#[test]
+fn a_task_that_prints_without_end_is_killed_and_fails_alone() {
+    let plan = plan(Policy::default());
+    let mut flow = Flow::new(&plan, Ledger::new(&plan), tasks());
+    flow.step();
+    let output = Output { task: 3, data: vec![0; 1 << 20].into(), ..Output::default() };
+    (0..super::flow::PRINTED_BYTES >> 19).for_each(|_| flow.on_output(output.clone()));
+    let step = flow.step();
+    assert_eq!(step.entries.len() as u64, (super::flow::PRINTED_BYTES >> 20) + 1);
+    assert!(matches!(&step.frames[..], [Frame::Cancel(cancel)] if cancel.ids == [3]));
+    assert_eq!((flow.ledger.failed, flow.ledger.open.len() as u64), (1, TASKS - 1));
+}
+
+#[test]
 fn a_job_that_breaks_off_or_has_a_wrong_blob_leaves_nothing() {
     let root = TempDir::new().unwrap();
     assert!(draft(root.path()).finish(root.path()).is_err());

@@ -98,6 +98,8 @@ pub fn fetch(jobs: &Jobs, job: &Job) -> anyhow::Result<u8> {
     let status = collector.finish()?;
     collected?;
     if is_whole {
+        // The broker is about to delete the only other copy.
+        rustix::fs::sync();
         block_on(jobs.mark_collected(job))?;
     }
     Ok(status)
@@ -110,9 +112,15 @@ pub fn logs(jobs: &Jobs, job: &Job, follow: bool) -> anyhow::Result<()> {
     };
     let printed = if collection.has_commands() {
         block_on_stream(collection.commands()).try_for_each(|report| {
-            if let Report::Ended { result: Ok(output), .. } = report? {
-                output.stdout().copy_to(&mut Shown(Stream::Stdout))?;
-                output.stderr().copy_to(&mut Shown(Stream::Stderr))?;
+            match report? {
+                Report::Ended { result: Ok(output), .. } => {
+                    output.stdout().copy_to(&mut Shown(Stream::Stdout))?;
+                    output.stderr().copy_to(&mut Shown(Stream::Stderr))?;
+                }
+                Report::Ended { index, result: Err(error), .. } => {
+                    eprintln!("jinni: task {index} has no output: {error}");
+                }
+                Report::Printed { .. } => {}
             }
             anyhow::Ok(())
         })

@@ -188,10 +188,20 @@ impl Jobs {
             let request = request.clone();
             async { Ok(JobsClient::new(broker).cancel(request).await?.into_inner().was_running) }
         };
+        let mut was_kept = false;
+        if job.summary.detached {
+            // Its own broker answers only once that is on a disk, which may be slow.
+            let (brokers, item, cancel) = (self.brokers.clone(), job.item.clone(), cancel.clone());
+            let recorded = async move {
+                let cancelled = cancel(brokers.ask(&item, futures::future::ok).await?).await;
+                cancelled.map_err(|it: tonic::Status| Error::Job(crate::error::inert(it.message())))
+            };
+            was_kept = self.engine.run(recorded).await?;
+        }
         // Its tasks may have sent their own to any broker.
         let Survey { answers, unanswered } = self.ask_all(cancel).await?;
         if answers.iter().any(|(item, _)| item.id == job.item.id) {
-            return Ok(answers.iter().any(|(_, was_running)| *was_running));
+            return Ok(was_kept || answers.iter().any(|(_, was_running)| *was_running));
         }
         let gone = Unanswered { broker: job.broker.clone(), reason: "it has left".into() };
         Err(unanswered.into_iter().find(|it| it.broker == job.broker).unwrap_or(gone).into())
