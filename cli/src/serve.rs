@@ -87,14 +87,19 @@ pub struct ServeArgs {
     pub monitoring: crate::monitoring::MonitoringArgs,
 }
 
-fn parse_attribute(text: &str) -> anyhow::Result<(String, Value)> {
+pub fn parse_pair(text: &str) -> anyhow::Result<(String, Value)> {
     let (name, value) = text.split_once('=').context("expected KEY=VALUE, such as room=lab")?;
     let (name, value) = (name.trim(), Value::infer(value.trim()));
-    if [names::NAME, names::SLOTS].contains(&name) {
-        bail!("set this one with --{name}");
-    }
     check_attribute(name, &value)?;
     Ok((name.to_owned(), value))
+}
+
+fn parse_attribute(text: &str) -> anyhow::Result<(String, Value)> {
+    let (name, value) = parse_pair(text)?;
+    if [names::NAME, names::SLOTS].contains(&name.as_str()) {
+        bail!("set this one with --{name}");
+    }
+    Ok((name, value))
 }
 
 fn parse_idle_time(text: &str) -> Result<Duration, &'static str> {
@@ -139,6 +144,9 @@ pub async fn run(roles: Roles, args: ServeArgs) -> anyhow::Result<()> {
         preinstalled: preinstalled(),
         ..defaults
     });
+    // Edits follow the host's name, whichever command serves it, and in whatever order.
+    let host_seat =
+        compute.as_ref().map(|_| home.seat(&host_role(&name.to_string()))).transpose()?;
     let options = NodeOptions {
         lookup: roles.include(Roles::Lookup),
         broker: roles.include(Roles::Broker),
@@ -146,7 +154,7 @@ pub async fn run(roles: Roles, args: ServeArgs) -> anyhow::Result<()> {
         compute,
         facts,
         overrides: Attributes::from_iter(args.attributes),
-        edits: Some(seat.folder.join("edits.json")),
+        edits: host_seat.as_ref().map(|seat| seat.folder.join("edits.json")),
         discovery: DiscoveryOptions {
             locators: args.lookups,
             hints,
@@ -166,6 +174,12 @@ pub async fn run(roles: Roles, args: ServeArgs) -> anyhow::Result<()> {
         () = serve(node, &mut signals, args.idle_exit) => Ok(()),
         revoked = credential.revocations().ousting(credential.user()) => Err(revoked.into()),
     }
+}
+
+/// A name may be long and hold any character, so a digest tells apart those that look alike here.
+fn host_role(name: &str) -> String {
+    let legible: String = name.chars().filter(char::is_ascii_alphanumeric).take(32).collect();
+    format!("host-{legible}-{}", &blake3::hash(name.as_bytes()).to_hex()[..8])
 }
 
 async fn serve(node: Node, signals: &mut Signals, idle_exit: Option<Duration>) {

@@ -55,8 +55,12 @@ export class Subject {
   #isOpen = true;
   #version = 0;
 
-  /** @param {string} path @param {() => void} onChange */
-  constructor(path, onChange) {
+  /**
+   * @param {string} path @param {() => void} onChange
+   * @param {(value: T) => boolean} isSettled Whether asking again would bring nothing new.
+   */
+  constructor(path, onChange, isSettled = () => false) {
+    this.isSettled = isSettled;
     this.onChange = onChange;
     void this.#poll(path);
   }
@@ -75,7 +79,7 @@ export class Subject {
   /** @param {string} path */
   async #poll(path) {
     for (; this.#isOpen; await pause(1000)) {
-      if (document.hidden) continue;
+      if (document.hidden || (this.value && this.isSettled(this.value))) continue;
       const version = this.#version;
       try {
         const value = await ask(path);

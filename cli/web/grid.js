@@ -39,6 +39,7 @@ import { Refusal, follow, pause } from "./api.js";
  * @property {number} cache_quota
  * @property {number} uptime_seconds
  * @property {string} version
+ * @property {string} [warning] What is amiss with a change that has been made.
  */
 /**
  * @typedef {{ drop?: string, patch?: string, attributes?: Record<string, Value | null>,
@@ -48,6 +49,8 @@ import { Refusal, follow, pause } from "./api.js";
 
 /** The server speaks twice a second. */
 const SILENCE_MS = 6000;
+/** With no news, only the ages on the page need drawing. */
+const AGEING_MS = 900;
 const HOSTS_AT_ONCE = 128;
 export const HOST = "jinni.v1.Compute";
 
@@ -124,11 +127,13 @@ async function listen(onChange) {
   let watchdog = watch();
   // Each stream starts from nothing, and the old picture stays until it has.
   const outdated = new Set([grid.items, grid.jobs]);
+  let drawn = 0;
   for await (const message of follow("feed", undefined, silence.signal)) {
     clearTimeout(watchdog);
     watchdog = watch();
     const table = message.items ? grid.items : grid.jobs;
-    if (outdated.delete(table)) table.clear();
+    const isFirst = outdated.delete(table);
+    if (isFirst) table.clear();
     if (message.items) {
       message.items.forEach(changeItem);
       Object.assign(grid, { server: "connected", id: message.grid, lost: message.lost ?? "" });
@@ -137,7 +142,11 @@ async function listen(onChange) {
       message.jobs.forEach(changeJob);
       grid.troubles = message.troubles;
     }
-    onChange();
+    const isNews = isFirst || (message.items ?? message.jobs).length > 0;
+    if (isNews || performance.now() - drawn > AGEING_MS) {
+      drawn = performance.now();
+      onChange();
+    }
     if (document.hidden) return silence.abort();
   }
   throw new Error("the server has closed the stream");

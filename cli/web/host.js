@@ -23,7 +23,7 @@ import { amount, grid } from "./grid.js";
 
 const TASKS_SHOWN = 50;
 /** These are the node's own, or have a control above. */
-const FIXED = ["name", "host_state", "broker_hosts", "broker_in_use"];
+const FIXED = ["name", "host_state", "broker_hosts", "broker_in_use", "load", "free_memory_gib"];
 
 /** @param {Item} host */
 export function hostState(host) {
@@ -119,7 +119,8 @@ export class HostPanel {
           : change.set
             ? `now has ${change.set}`
             : `no longer has an edit of ${name}`;
-      toast(`${report.attributes.name} ${outcome}`, "good");
+      if (report.warning) toast(report.warning, "bad");
+      else toast(`${report.attributes.name} ${outcome}`, "good");
     } catch (error) {
       toast(reason(error), "bad");
     }

@@ -34,11 +34,14 @@ const TONES = new Map(
     paused: "warn",
     done: "good",
     failed: "bad",
+    lost: "bad",
+    broken: "bad",
   }),
 );
 
 /** @param {Job} job */
-export const isLive = (job) => !["done", "failed", "cancelled"].includes(job.state);
+export const isLive = (job) =>
+  !["done", "failed", "cancelled", "lost", "broken"].includes(job.state);
 
 /** @param {Job} job */
 export const jobState = (job) => badge(capital(job.state), TONES.get(job.state) ?? "plain");
@@ -47,7 +50,7 @@ export const jobState = (job) => badge(capital(job.state), TONES.get(job.state) 
 export const progress = (job) =>
   track(
     job.tasks,
-    isLive(job) ? "accent" : job.state === "cancelled" ? "plain" : "good",
+    isLive(job) ? "accent" : ["cancelled", "lost", "broken"].includes(job.state) ? "plain" : "good",
     job.succeeded,
     job.failed,
   );
@@ -57,7 +60,11 @@ export class JobPanel {
   constructor(key, redraw) {
     this.key = key;
     /** @type {Subject<Detail>} */
-    this.subject = new Subject(`jobs/${encodeURIComponent(key)}`, redraw);
+    this.subject = new Subject(
+      `jobs/${encodeURIComponent(key)}`,
+      redraw,
+      (job) => !isLive(job) && !job.running && job.state === grid.jobs.get(key)?.state,
+    );
   }
 
   close() {
@@ -67,7 +74,8 @@ export class JobPanel {
   /** @param {HTMLElement} element */
   draw(element) {
     const { value: detail, error } = this.subject;
-    const job = detail ?? grid.jobs.get(this.key);
+    const listed = grid.jobs.get(this.key);
+    const job = listed?.state === "lost" ? listed : (detail ?? listed);
     const cancel = job && isLive(job) && button("Cancel job", "cancel", {}, ".danger");
     const header = panelHeader(job?.name ?? "Unknown job", job && jobState(job), cancel);
     const trouble =

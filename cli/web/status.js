@@ -18,7 +18,7 @@ function loss() {
   if (grid.server === "silent")
     return [
       "Lost the dashboard's server.",
-      `Is jinni dashboard still running? Still trying.${since}`,
+      `Still trying. If jinni dashboard has been restarted, open its new link.${since}`,
     ];
   if (grid.lost)
     return [

@@ -95,6 +95,25 @@ async function aHostIsAdministeredFromTheKeyboard() {
   await see(".rows", "Draining");
 }
 
+async function textAndChartFollowTheTheme() {
+  for (const { theme, ink, line } of [
+    { theme: "light", ink: "rgb(24, 27, 36)", line: [0xe3, 0xe5, 0xec] },
+    { theme: "dark", ink: "rgb(232, 234, 240)", line: [0x27, 0x2b, 0x36] },
+  ]) {
+    await page.locator("#theme").click();
+    await see("#theme", theme);
+    assert.equal(await page.evaluate(() => getComputedStyle(document.body).color), ink);
+    await page.waitForFunction((rgb) => {
+      const canvas = document.querySelector("canvas");
+      const image = canvas?.getContext("2d")?.getImageData(0, 0, canvas.width, canvas.height);
+      return image?.data.some(
+        (_, at, data) =>
+          at % 4 === 0 && rgb.every((part, index) => Math.abs(data[at + index] - part) < 3),
+      );
+    }, line);
+  }
+}
+
 async function aJobIsShownAndCancelled() {
   await choose("2", "failed");
   await panel.locator(".timeline path.bad[d^=M]").waitFor({ state: "attached" });
@@ -186,6 +205,7 @@ async function lossesAreAnnounced() {
 await page.goto(link);
 for (const scene of [
   aHostIsAdministeredFromTheKeyboard,
+  textAndChartFollowTheTheme,
   aJobIsShownAndCancelled,
   transfersAndServicesAreListed,
   hostileNamesStayText,

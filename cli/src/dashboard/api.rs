@@ -1,8 +1,8 @@
 //! What the page asks for. Each answer is JSON, or lines of it, and each error is plain text.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, future::ready, sync::Arc};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use axum::{
     Router,
     body::{Body, Bytes},
@@ -14,8 +14,7 @@ use axum::{
 use futures::{Stream, StreamExt, stream};
 use jinni_lookup::Item;
 use jinni_proto::v1::{ChangeRequest, HostState};
-use serde_json::{Value, json};
-use tokio::time::timeout;
+use serde_json::Value;
 
 use super::{Console, feed};
 use crate::host::{remote::parse_edit, view::HostView};
@@ -23,7 +22,6 @@ use crate::host::{remote::parse_edit, view::HostView};
 const REQUEST_BYTES: usize = 256 << 10;
 /// A page asks only about the hosts that it shows.
 const HOSTS_AT_ONCE: usize = 128;
-const GLANCE_PATIENCE: Duration = Duration::from_secs(3);
 
 type Shared = State<Arc<Console>>;
 type Answer = Result<Response, Failure>;
@@ -80,18 +78,16 @@ fn host(console: &Console, id: &str) -> anyhow::Result<Arc<Item>> {
 /// Each host's brief report as it comes, so that a silent one delays no other.
 async fn glance(State(console): Shared, body: Bytes) -> Answer {
     let ids = distinct_hosts(&body)?;
+    console.glances.tidy();
     let ask = move |id: String| {
-        let console = console.clone();
-        async move {
-            let report = async { console.remote.inspect(&*host(&console, &id)?, false).await };
-            let report = timeout(GLANCE_PATIENCE, report).await;
-            match report.unwrap_or_else(|_| Err(anyhow!("no answer in {GLANCE_PATIENCE:?}"))) {
-                Ok(report) => json!({ "id": id, "report": HostView::from(report) }),
-                Err(cause) => json!({ "id": id, "error": format!("{cause:#}") }),
-            }
-        }
+        let (console, caller, wanted) = (console.clone(), console.clone(), id.clone());
+        let report = async move {
+            let report = caller.remote.inspect(&*host(&caller, &wanted)?, false).await?;
+            anyhow::Ok(serde_json::to_value(HostView::from(report))?)
+        };
+        async move { console.glances.at(id, report).await }
     };
-    Ok(lines(stream::iter(ids).map(ask).buffer_unordered(HOSTS_AT_ONCE)))
+    Ok(lines(stream::iter(ids).map(ask).buffer_unordered(HOSTS_AT_ONCE).filter_map(ready)))
 }
 
 fn distinct_hosts(body: &[u8]) -> anyhow::Result<std::collections::BTreeSet<String>> {
@@ -113,7 +109,7 @@ async fn change(State(console): Shared, Path(id): Path<String>, body: Bytes) -> 
         Action::Drain => change.set_state(HostState::Draining),
         Action::Resume => change.set_state(HostState::Active),
     }
-    document(HostView::from(console.remote.change(&*host(&console, &id)?, change).await?))
+    document(console.remote.change(&*host(&console, &id)?, change).await?)
 }
 
 async fn show_job(State(console): Shared, Path(key): Path<String>) -> Answer {

@@ -47,7 +47,8 @@ fn jobs(console: Arc<Console>) -> impl Stream<Item = Value> {
     let start = (console, ticks(JOB_PERIOD), jobs::Shown::new());
     stream::unfold(start, async |(console, mut ticks, mut shown)| {
         ticks.tick().await;
-        let troubles = console.jobs.refresh().await;
+        let _ = timeout(SETTLING, console.roll.settled()).await;
+        let troubles = console.jobs.refresh(&console.roll).await;
         let message = json!({ "troubles": troubles, "jobs": console.jobs.changes(&mut shown) });
         Some((message, (console, ticks, shown)))
     })

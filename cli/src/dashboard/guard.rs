@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use axum::{
+    Extension,
     extract::{Request, State},
     http::{HeaderValue, Method, StatusCode},
     middleware::Next,
@@ -48,7 +49,7 @@ impl Secret {
 
 pub async fn check(State(secret): State<Secret>, request: Request, next: Next) -> Response {
     let mut response = match admit(&secret, &request) {
-        Ok(()) => next.run(request).await,
+        Ok(()) => (Extension(web::Admitted), next.run(request).await).into_response(),
         Err(reason) => (StatusCode::FORBIDDEN, reason).into_response(),
     };
     for (name, value) in POLICIES {

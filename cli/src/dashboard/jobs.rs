@@ -1,8 +1,11 @@
 //! The grid's jobs, and how they differ from a page's copy.
 
-use std::collections::HashMap;
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::{Duration, Instant},
+};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use jinni::{
     GridOptions,
     jobs::{Job, Jobs},
@@ -12,13 +15,40 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
+use super::{
+    brokers::{Brokers, is_unfinished},
+    roll::Roll,
+};
 use crate::jobs::view::{detail_json, summary_json};
+
+/// Pages share a round of asking. This is a little under the time between one page's requests.
+const FRESH_FOR: Duration = Duration::from_millis(900);
+const TROUBLES_SHOWN: usize = 5;
 
 pub struct JobBoard {
     locators: Vec<String>,
     client: OnceCell<Jobs>,
+    round: tokio::sync::Mutex<Round>,
     /// As last listed, by key.
-    known: Mutex<HashMap<String, Job>>,
+    known: Mutex<HashMap<String, Known>>,
+}
+
+#[derive(Default)]
+struct Round {
+    began: Option<Instant>,
+    brokers: Brokers,
+    troubles: Vec<String>,
+}
+
+struct Known {
+    job: Job,
+    is_broker_gone: bool,
+}
+
+impl Known {
+    fn is_lost(&self) -> bool {
+        self.is_broker_gone && is_unfinished(&self.job)
+    }
 }
 
 /// A page's jobs, by key.
@@ -32,7 +62,7 @@ fn key(job: &Job) -> String {
 
 impl JobBoard {
     pub fn new(locators: Vec<String>) -> Self {
-        Self { locators, client: OnceCell::new(), known: Mutex::default() }
+        Self { locators, client: OnceCell::new(), round: <_>::default(), known: Mutex::default() }
     }
 
     async fn client(&self) -> anyhow::Result<&Jobs> {
@@ -41,16 +71,21 @@ impl JobBoard {
         Ok(self.client.get_or_try_init(|| Jobs::open(options)).await?)
     }
 
-    /// Asks the brokers, and returns what went wrong. A silent broker's jobs stay as they were.
-    pub async fn refresh(&self) -> Vec<String> {
-        let answers = match async { anyhow::Ok(self.client().await?.list().await?) }.await {
-            Ok(answers) => answers,
+    /// Asks the brokers, unless another page just has, and returns what is wrong.
+    pub async fn refresh(&self, roll: &Roll) -> Vec<String> {
+        let client = match self.client().await {
+            Ok(client) => client,
             Err(cause) => return vec![format!("{cause:#}")],
         };
-        let mut known = self.known.lock();
-        known.retain(|_, job| answers.unanswered.iter().any(|it| it.broker == job.broker));
-        known.extend(answers.rows.into_iter().map(|job| (key(&job), job)));
-        answers.unanswered.iter().map(ToString::to_string).collect()
+        let mut round = self.round.lock().await;
+        if round.began.is_none_or(|at| at.elapsed() >= FRESH_FOR) {
+            round.began = Some(Instant::now());
+            round.brokers.ask(client, roll.brokers()).await;
+            let known = gather(&round.brokers);
+            round.troubles = troubles(&round.brokers, &known);
+            *self.known.lock() = known;
+        }
+        round.troubles.clone()
     }
 
     /// Brings `shown` up to date, and returns what that took.
@@ -58,8 +93,11 @@ impl JobBoard {
         let known = self.known.lock();
         let dropped = shown.extract_if(|key, _| !known.contains_key(key));
         let mut changes: Vec<_> = dropped.map(|(key, _)| json!({ "drop": key })).collect();
-        for (key, job) in known.iter() {
-            let mut summary = summary_json(job);
+        for (key, known) in known.iter() {
+            let mut summary = summary_json(&known.job);
+            if known.is_lost() {
+                summary["state"] = "lost".into();
+            }
             // Growing older is no change.
             let age = summary["age_seconds"].take();
             if shown.insert(key.clone(), summary.clone()).is_none_or(|old| old != summary) {
@@ -91,6 +129,37 @@ impl JobBoard {
     }
 
     fn job(&self, key: &str) -> anyhow::Result<Job> {
-        self.known.lock().get(key).cloned().context("no broker has this job any more")
+        let known = self.known.lock();
+        let Known { job, is_broker_gone } =
+            known.get(key).context("no broker has this job any more")?;
+        ensure!(!is_broker_gone, "its broker, on {}, has left the grid", job.broker);
+        Ok(job.clone())
     }
+}
+
+/// A job that has moved is known to each broker that it has been on, and the latest counts.
+fn gather(brokers: &Brokers) -> HashMap<String, Known> {
+    let mut reports = Vec::new();
+    for broker in brokers.iter() {
+        let known = |job: &Job| Known { job: job.clone(), is_broker_gone: broker.is_gone };
+        reports.extend(broker.jobs.iter().map(known));
+    }
+    reports.sort_by_key(|it| (it.job.summary.epoch, !it.is_broker_gone));
+    let mut known: HashMap<_, _> = reports.into_iter().map(|it| (key(&it.job), it)).collect();
+    known.retain(|_, it| !it.job.is_empty());
+    known
+}
+
+fn troubles(brokers: &Brokers, known: &HashMap<String, Known>) -> Vec<String> {
+    let gone =
+        BTreeSet::from_iter(known.values().filter(|it| it.is_lost()).map(|it| &it.job.broker));
+    let losses =
+        gone.iter().map(|name| format!("the broker on {name} has left with unfinished jobs"));
+    let mut lines =
+        Vec::from_iter(losses.chain(brokers.iter().filter_map(|it| it.silence.clone())));
+    if lines.len() > TROUBLES_SHOWN {
+        let rest = lines.split_off(TROUBLES_SHOWN).len();
+        lines.push(format!("and {rest} more"));
+    }
+    lines
 }

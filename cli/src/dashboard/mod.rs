@@ -2,7 +2,9 @@
 
 mod api;
 mod assets;
+mod brokers;
 mod feed;
+mod glance;
 mod guard;
 mod jobs;
 mod roll;
@@ -18,16 +20,16 @@ use axum::middleware;
 use jinni_lookup::{Discovery, LookupCache, Template};
 use tokio::net::TcpListener;
 
-use self::{guard::Secret, jobs::JobBoard, roll::Roll};
+use self::{glance::Glances, guard::Secret, jobs::JobBoard, roll::Roll};
 use crate::{host::remote::Remote, listing, serve::Signals, web};
-
-const USUAL_PORT: u16 = 4180;
 
 #[derive(clap::Args)]
 pub struct DashboardArgs {
-    /// The port to listen on, on loopback [default: 4180, or any if that is taken]
-    #[arg(long)]
-    port: Option<u16>,
+    /// The port to listen on, on loopback [default: a new one at each start]
+    // Another user could take a known port while it is free, and have a reloaded tab install a
+    // service worker there, which would see the next link.
+    #[arg(long, default_value_t = 0, hide_default_value = true)]
+    port: u16,
     /// Also use the lookup at this address, for networks without multicast
     #[arg(long = "lookup", value_name = "HOST:PORT", value_parser = jinni_net::parse_locator)]
     lookups: Vec<String>,
@@ -38,15 +40,18 @@ struct Console {
     discovery: Discovery,
     roll: Roll,
     remote: Remote,
+    glances: Glances,
     jobs: JobBoard,
 }
 
 pub async fn run(args: DashboardArgs) -> anyhow::Result<()> {
     let discovery = listing::discover(args.lookups.clone())?;
-    let listener = listen(args.port).await?;
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, args.port)).await;
+    let listener = listener.with_context(|| format!("cannot listen on 127.0.0.1:{}", args.port))?;
     let console = Arc::new(Console {
         roll: Roll::new(LookupCache::start(&discovery, Template::default())),
         remote: Remote::new(&discovery),
+        glances: Glances::default(),
         jobs: JobBoard::new(args.lookups),
         discovery,
     });
@@ -64,14 +69,4 @@ pub async fn run(args: DashboardArgs) -> anyhow::Result<()> {
         () = console.roll.keep() => Ok(()),
         () = signals.next() => Ok(()),
     }
-}
-
-async fn listen(port: Option<u16>) -> anyhow::Result<TcpListener> {
-    let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
-    let first = port.unwrap_or(USUAL_PORT);
-    match bind(first).await {
-        Err(cause) if port.is_none() && cause.kind() == io::ErrorKind::AddrInUse => bind(0).await,
-        bound => bound,
-    }
-    .with_context(|| format!("cannot listen on 127.0.0.1:{first}"))
 }

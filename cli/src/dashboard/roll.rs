@@ -60,6 +60,13 @@ impl Roll {
         self.book.lock().entries.get(&id).map(|entry| entry.item.clone())
     }
 
+    /// Each broker, and whether its lease has ended.
+    pub fn brokers(&self) -> Vec<(Arc<Item>, bool)> {
+        let book = self.book.lock();
+        let brokers = book.entries.values().filter(|entry| entry.item.offers(service::BROKER));
+        brokers.map(|entry| (entry.item.clone(), entry.ended.is_some())).collect()
+    }
+
     /// Brings `shown` up to date, and returns what that took.
     pub fn changes(&self, shown: &mut Entries) -> Vec<Value> {
         self.book.lock().changes(shown, Instant::now())

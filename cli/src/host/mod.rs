@@ -88,7 +88,10 @@ pub async fn run(args: HostArgs) -> anyhow::Result<()> {
     }
     let edited: Vec<_> = change.set.keys().chain(&change.unset).cloned().collect();
     let is_drain = change.state() == HostState::Draining;
-    let mut view = HostView::from(remote.change(&host, change).await?);
+    let mut view = remote.change(&host, change).await?;
+    if let Some(warning) = &view.warning {
+        eprintln!("{warning}");
+    }
     if is_drain {
         view = until_drained(&remote, &host, view).await?;
     }

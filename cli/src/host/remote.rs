@@ -1,19 +1,24 @@
 //! Calling hosts' Admin services, for `jinni host` and the dashboard.
 
-use std::{cmp::Reverse, time::Duration};
+use std::{
+    cmp::Reverse,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::Duration,
+};
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 use jinni_lookup::{Discovery, Item, LookupCache, Template};
 use jinni_net::Connection;
 use jinni_proto::{
-    Value, check_attribute, names, service,
+    Value, names, service,
     v1::{AttributeValue, ChangeRequest, HostReport, InspectRequest, admin_client::AdminClient},
 };
 use jinni_store::Courier;
 use tokio::time::timeout;
 use tonic::{Code, Response, Status};
 
-use crate::listing::printable;
+use super::view::HostView;
+use crate::{listing::printable, serve::parse_pair};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 /// How many brokers are tried for a host that cannot be reached directly.
@@ -35,22 +40,46 @@ impl Remote {
     pub async fn inspect(&self, host: &Item, in_full: bool) -> anyhow::Result<HostReport> {
         self.call(host, |mut admin| async move { admin.inspect(InspectRequest { in_full }).await })
             .await
+            .map_err(|status| explain(host, &status))
     }
 
-    pub async fn change(&self, host: &Item, change: ChangeRequest) -> anyhow::Result<HostReport> {
-        self.call(host, |mut admin| {
+    pub async fn change(&self, host: &Item, change: ChangeRequest) -> anyhow::Result<HostView> {
+        let sent = AtomicUsize::new(0);
+        let answer = self.call(host, |mut admin| {
+            sent.fetch_add(1, Relaxed);
             let change = change.clone();
             async move { admin.change(change).await }
-        })
-        .await
+        });
+        let status = match answer.await {
+            Ok(report) => return Ok(report.into()),
+            Err(status) => status,
+        };
+        let failure = explain(host, &status);
+        match (status.code(), sent.into_inner()) {
+            // The change is in effect, and is not stored.
+            (Code::DataLoss, _) => {
+                let view = HostView::from(self.inspect(host, true).await?);
+                Ok(HostView { warning: Some(failure.to_string()), ..view })
+            }
+            // An attempt whose answer was lost may have taken these edits back already.
+            (Code::InvalidArgument, 2..) if change.set.is_empty() && change.state.is_none() => {
+                let view = HostView::from(self.inspect(host, true).await?);
+                let is_done = !change.unset.iter().any(|name| view.edits.contains_key(name));
+                is_done.then_some(view).ok_or(failure)
+            }
+            (Code::Unavailable, 1..) => Err(anyhow!(
+                "{failure}; the change was sent, so it may have been made, or may yet be"
+            )),
+            _ => Err(failure),
+        }
     }
 
     async fn call<F: Future<Output = Result<Response<HostReport>, Status>>>(
         &self,
         host: &Item,
         call: impl Fn(AdminClient<Connection>) -> F,
-    ) -> anyhow::Result<HostReport> {
-        let (name, reference) = (host.name(), host.reference());
+    ) -> Result<HostReport, Status> {
+        let reference = host.reference();
         // With no lookup in reach, there may still be a direct way.
         let _ = timeout(Duration::from_secs(1), self.brokers.settled()).await;
         let mut brokers = self.brokers.items();
@@ -60,7 +89,7 @@ impl Remote {
         // The last is for a direct way that is only slow.
         let relays = others.map(|broker| Some(broker.reference())).chain([None]);
 
-        let mut cause = String::new();
+        let mut failure = Status::unavailable("");
         for relay in relays {
             let attempt = async {
                 let connection = self.courier.connect(&reference, relay).await;
@@ -74,23 +103,33 @@ impl Remote {
                 Ok(report) => return Ok(report.into_inner()),
                 Err(status) => status,
             };
-            cause = printable(status.message());
-            match status.code() {
-                Code::InvalidArgument | Code::PermissionDenied | Code::FailedPrecondition => {
-                    return Err(anyhow!("{name} refuses: {cause}"));
-                }
-                Code::Aborted => return Err(anyhow!("{name}: {cause}")),
-                _ => self.courier.hang_up(&reference).await,
-            }
+            failure = match status.code() {
+                Code::InvalidArgument
+                | Code::PermissionDenied
+                | Code::FailedPrecondition
+                | Code::Aborted
+                | Code::DataLoss => return Err(status),
+                // That may be the broker's own answer, so the other ways are still tried.
+                Code::Unimplemented => status,
+                _ => Status::unavailable(status.message()),
+            };
+            self.courier.hang_up(&reference).await;
         }
-        Err(anyhow!("cannot reach {name}: {cause}"))
+        Err(failure)
+    }
+}
+
+fn explain(host: &Item, status: &Status) -> anyhow::Error {
+    let (name, cause) = (host.name(), printable(status.message()));
+    match status.code() {
+        Code::Unavailable => anyhow!("cannot reach {name}: {cause}"),
+        Code::Unimplemented => anyhow!("{name} runs a release of Jinni that is too old for this"),
+        Code::Aborted | Code::DataLoss => anyhow!("{name}: {cause}"),
+        _ => anyhow!("{name} refuses: {cause}"),
     }
 }
 
 /// Reads `KEY=VALUE` as `--attr` does.
 pub fn parse_edit(text: &str) -> anyhow::Result<(String, AttributeValue)> {
-    let (name, value) = text.split_once('=').context("expected KEY=VALUE, such as room=lab")?;
-    let (name, value) = (name.trim(), Value::infer(value.trim()));
-    check_attribute(name, &value)?;
-    Ok((name.to_owned(), value.into_wire()))
+    parse_pair(text).map(|(name, value)| (name, value.into_wire()))
 }

@@ -24,6 +24,9 @@ pub struct HostView {
     pub cache_quota: u64,
     pub uptime_seconds: f64,
     pub version: String,
+    /// What is amiss with the change that has just been made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -81,6 +84,7 @@ impl From<HostReport> for HostView {
             cache_quota: report.cache_quota,
             uptime_seconds: seconds(report.uptime_nanos),
             version: report.version,
+            warning: None,
         }
     }
 }

@@ -82,8 +82,12 @@ impl Brokers {
             Ok(Err(status)) => inert(status.message()),
             Err(_) => format!("it was silent for {} s", PATIENCE.as_secs()),
         };
-        self.connections.lock().remove(&broker.id);
+        self.hang_up(broker.id);
         Err(Unanswered { broker: broker.name(), reason })
+    }
+
+    pub fn hang_up(&self, broker: ServiceId) {
+        self.connections.lock().remove(&broker);
     }
 
     pub async fn connect(&self, broker: &Item) -> Result<Connection, Status> {

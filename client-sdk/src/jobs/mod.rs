@@ -99,28 +99,34 @@ impl Jobs {
     /// Every job that is running or has lately ended, the oldest first. All brokers are asked at
     /// once, and none is waited for longer than two seconds.
     pub async fn list(&self) -> Result<Answers<Job>, Error> {
-        let list = |broker| async {
-            JobsClient::new(broker).list(JobsRequest {}).await?.into_inner().try_collect().await
-        };
-        let Survey::<Vec<JobSummary>> { answers, unanswered } = self.ask_all(list).await?;
-        let mut reports = Vec::new();
-        for (item, summaries) in answers {
-            reports.extend(summaries.into_iter().filter_map(|summary| {
-                let id = JobId::from_wire(&summary.id).ok()?;
-                Some(Job { id, broker: item.name(), summary, item: item.clone() })
-            }));
-        }
+        let Survey { answers, unanswered } = self.ask_all(summaries).await?;
+        let mut reports = Vec::from_iter(answers.into_iter().flat_map(|(at, it)| held(at, it)));
         // A job that has moved is known to each broker that it has been on.
         reports.sort_by_key(|job| job.summary.epoch);
         let current: HashMap<_, _> =
             reports.into_iter().map(|job| ((job.summary.user.clone(), job.id), job)).collect();
         let mut rows = Vec::from_iter(current.into_values());
-        // Such as the program that only detached another job.
-        rows.retain(|Job { summary, .. }| {
-            summary.detached || summary.expected > 0 || summary.state() != State::Ended
-        });
+        rows.retain(|job| !job.is_empty());
         rows.sort_by_key(|job| (std::cmp::Reverse(job.summary.age_nanos), job.id));
         Ok(Answers { rows, unanswered })
+    }
+
+    /// The jobs that one broker knows, some of which may since have moved. For a caller that
+    /// follows the brokers itself, and [hangs up](Self::hang_up) on those that it has done with.
+    #[doc(hidden)]
+    pub async fn list_at(&self, broker: Arc<jinni_lookup::Item>) -> Result<Vec<Job>, Error> {
+        let brokers = self.brokers.clone();
+        let list = async move {
+            let summaries = brokers.ask(&broker, summaries).await?;
+            Ok(held(broker, summaries).collect())
+        };
+        self.engine.run(list).await
+    }
+
+    /// Closes any connection that is kept to this broker.
+    #[doc(hidden)]
+    pub fn hang_up(&self, broker: jinni_proto::ServiceId) {
+        self.brokers.hang_up(broker);
     }
 
     /// What each user has of the grid, over all brokers.
@@ -239,7 +245,23 @@ impl Jobs {
     }
 }
 
+async fn summaries(broker: jinni_net::Connection) -> Result<Vec<JobSummary>, tonic::Status> {
+    JobsClient::new(broker).list(JobsRequest {}).await?.into_inner().try_collect().await
+}
+
+fn held(item: Arc<jinni_lookup::Item>, summaries: Vec<JobSummary>) -> impl Iterator<Item = Job> {
+    summaries.into_iter().filter_map(move |summary| {
+        let id = JobId::from_wire(&summary.id).ok()?;
+        Some(Job { id, broker: item.name(), summary, item: item.clone() })
+    })
+}
+
 impl Job {
+    /// Whether it ended with no task, as a program does that only detaches another job.
+    pub fn is_empty(&self) -> bool {
+        !self.summary.detached && self.summary.expected == 0 && self.summary.state() == State::Ended
+    }
+
     fn require_detached(&self) -> Result<(), Error> {
         let id = self.id.short();
         let error =

@@ -14,17 +14,11 @@ use serde::{Deserialize, Serialize};
 
 const VERSION: u64 = 1;
 /// The node states these itself.
-const OWN: [&str; 3] = [names::HOST_STATE, names::BROKER_HOSTS, names::BROKER_IN_USE];
+const OWN: [&str; 5] =
+    [names::HOST_STATE, names::BROKER_HOSTS, names::BROKER_IN_USE, names::LOAD, names::FREE_MEMORY];
 /// Scheduling does arithmetic with these.
-const AMOUNTS: [&str; 7] = [
-    names::CORES,
-    names::MEMORY,
-    names::FREE_MEMORY,
-    names::GPUS,
-    names::SPEED,
-    names::BANDWIDTH,
-    names::LOAD,
-];
+const AMOUNTS: [&str; 5] =
+    [names::CORES, names::MEMORY, names::GPUS, names::SPEED, names::BANDWIDTH];
 /// A host publishes these only at times, and there must be room for them then.
 const OCCASIONAL: [&str; 2] = [names::HOST_STATE, names::BANDWIDTH];
 
@@ -133,7 +127,7 @@ impl Edits {
         read().map_err(|cause| EditsError { path: path.into(), reason: cause.to_string() })
     }
 
-    /// Replaces the file whole, and returns once that would outlast a power cut.
+    /// Replaces the file whole, or fails and leaves it as it was.
     pub fn store(&self, path: &Path) -> io::Result<()> {
         let folder = path.parent().unwrap_or(path);
         let mut draft = tempfile::NamedTempFile::new_in(folder)?;
@@ -141,7 +135,10 @@ impl Edits {
         writeln!(draft, "{text}")?;
         draft.as_file().sync_all()?;
         draft.persist(path)?;
-        File::open(folder)?.sync_all()
+        if let Err(cause) = File::open(folder).and_then(|folder| folder.sync_all()) {
+            tracing::warn!("a power cut may undo the change to {}: {cause}", path.display());
+        }
+        Ok(())
     }
 }
 
@@ -180,6 +177,7 @@ mod tests {
             assert_eq!(set([("room", "lab"), ("slots", slots)]), Err(Refusal::Slots));
         }
         assert_eq!(set([("gpus", "two")]), Err(Refusal::Amount("gpus".into())));
+        assert_eq!(set([("load", "1")]), Err(Refusal::Own("load".into())));
         assert_eq!(set([("name", "b")]), Err(Refusal::Name));
         assert_eq!(set([("host_state", "b")]), Err(Refusal::Own("host_state".into())));
         assert!(matches!(set([("room", "\x1b[2J")]), Err(Refusal::Attribute(_))));

@@ -104,19 +104,30 @@ impl Steward {
         self.0.changed.notified().await;
     }
 
+    /// `DATA_LOSS` means that the change is in effect, and is not stored.
     async fn change(self, change: ChangeRequest, caller: Peer) -> Result<(), Status> {
         let file = self.0.file.lock().await;
+        let is_order = change.set.is_empty() && change.unset.is_empty();
         let (edits, before) = {
             let state = self.0.state.lock();
             (state.edits.changed(change, &state.plain), state.edits.order)
         };
         let edits = edits.map_err(|refusal| Status::invalid_argument(refusal.to_string()))?;
+        let mut outcome = Ok(());
         if let Some(path) = file.clone() {
             let copy = edits.clone();
             let stored = tokio::task::spawn_blocking(move || copy.store(&path)).await;
-            stored.map_err(std::io::Error::from).flatten().map_err(|cause| {
-                Status::aborted(format!("it cannot store the change, and has not made it: {cause}"))
-            })?;
+            if let Err(cause) = stored.map_err(std::io::Error::from).flatten() {
+                // A failing disk is just when a host must be taken out of work.
+                if !is_order {
+                    let refusal =
+                        format!("it cannot store the change, and has not made it: {cause}");
+                    return Err(Status::aborted(refusal));
+                }
+                let warning =
+                    format!("it cannot store the change, so a restart will undo it: {cause}");
+                outcome = Err(Status::data_loss(warning));
+            }
         }
         let starts_draining = edits.order == Order::Drain && before != Order::Drain;
         let (adjustment, summary) = {
@@ -131,7 +142,7 @@ impl Steward {
         if starts_draining {
             tokio::spawn(watch_draining(Arc::downgrade(&self.0)));
         }
-        Ok(())
+        outcome
     }
 }
 

@@ -50,6 +50,44 @@ fn edits_route_work_at_once_outlast_a_restart_and_win_over_options() {
 
 #[test]
 #[ignore = "second tier: needs network namespaces"]
+fn edits_follow_a_hosts_name_through_changes_of_role_and_order() {
+    let office = Office::new();
+    let (desk, b) = (&office.desk, office.member("b"));
+    let server = b.serve(&["up", "--slots", "1"]);
+    desk.wait_for_hosts(&["a", "b"]);
+    host(desk, "b set slots=2");
+    host(desk, "b drain");
+    stop(&server);
+    desk.wait_for_hosts(&["a"]);
+
+    b.serve(&["compute", "--slots", "1", "--port", "4161", "--name", "b/"]);
+    compute(&b);
+    let hosts = desk.wait_for_hosts(&["a", "b", "b/"]);
+    assert_eq!((hosts[1].slots, hosts[2].slots), (2, 1));
+    assert_mentions(&host(desk, "b"), &["b is drained"]);
+    assert_mentions(&host(desk, "b/"), &["b/ is active"]);
+}
+
+#[test]
+#[ignore = "second tier: needs network namespaces"]
+fn a_host_that_cannot_store_edits_is_still_drained_and_resumed() {
+    let office = Office::new();
+    let desk = &office.desk;
+    desk.wait_for_hosts(&["a"]);
+    // No file can be renamed over a folder, whatever the account's rights.
+    let nodes = office.a.folder().join("jinni/nodes");
+    office.a.shell(&format!("cd '{}'/*-host-*; mkdir edits.json", nodes.display()));
+    let refusal = desk.jinni(&["host", "a", "set", "room=lab"]).fail().stderr;
+    assert_mentions(&refusal, &["has not made it"]);
+    for (order, outcome) in [("drain", "a is drained\n"), ("resume", "a is active\n")] {
+        let exit = desk.jinni(&["host", "a", order]).succeed();
+        assert_eq!(exit.stdout, outcome);
+        assert_mentions(&exit.stderr, &["a restart will undo it"]);
+    }
+}
+
+#[test]
+#[ignore = "second tier: needs network namespaces"]
 fn a_host_that_only_its_broker_reaches_is_drained_without_losing_work() {
     let office = Office::new();
     let (desk, b) = (&office.desk, office.member("b"));

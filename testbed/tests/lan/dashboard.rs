@@ -1,8 +1,8 @@
 //! The dashboard, in headless Chromium.
 
-use std::process::Command;
+use std::{collections::BTreeSet, process::Command};
 
-use jinni_testbed::{Process, Signal, checked, executable, wait_for, workspace};
+use jinni_testbed::{Process, Signal, checked, executable, wait_for, wait_until, workspace};
 
 use crate::{
     job::HeldJob,
@@ -13,6 +13,47 @@ const HOSTILE: &str = "<img src=x onerror=alert(1)>&amp;";
 
 fn link(dashboard: &Process) -> String {
     wait_for("the dashboard's link", || dashboard.stdout().strip_suffix('\n').map(String::from))
+}
+
+fn port(link: &str) -> &str {
+    link.split([':', '/']).nth(4).unwrap()
+}
+
+#[test]
+#[ignore = "second tier: needs network namespaces"]
+fn the_origin_is_not_the_same_at_each_start() {
+    let office = Office::new();
+    // The kernel may happen to choose one port twice.
+    let ports = [(); 3].map(|()| {
+        let dashboard = office.desk.serve(&["dashboard"]);
+        let link = link(&dashboard);
+        stop(&dashboard);
+        port(&link).to_owned()
+    });
+    assert!(BTreeSet::from(ports).len() > 1);
+}
+
+#[test]
+#[ignore = "second tier: needs network namespaces and Node.js"]
+fn the_jobs_of_a_lost_broker_stay_listed_as_lost() {
+    let office = Office::serving(&["lookup", "--new"], jinni_testbed::Addressing::V4, |_| {});
+    let (desk, b) = (&office.desk, office.member("b"));
+    office.a.serve(&["compute", "--port", "4161", "--slots", "1"]);
+    b.serve(&["broker"]);
+    let job = HeldJob::start(desk);
+    job.wait_for_task_on("a");
+    let address = link(&desk.serve(&["dashboard"])) + "api/feed";
+    let script = "http.get(process.argv[1], (feed) => feed.pipe(process.stdout))";
+    let feed = desk.start("node", &["-e", script, &address]);
+    wait_until("the job to be listed", || feed.stdout().contains(r#""broker":"b""#));
+
+    b.power_off();
+    wait_until("the job to be lost", || feed.stdout().contains(r#""state":"lost""#));
+    let seen = feed.stdout().len();
+    wait_until("the banner to stay", || {
+        feed.stdout()[seen..].matches("the broker on b has left").count() > 1
+    });
+    assert!(!feed.stdout().contains(r#""jobs":[{"drop""#));
 }
 
 #[test]
@@ -32,7 +73,8 @@ fn the_page_works_from_the_keyboard_keeps_others_out_and_tells_of_losses() {
 
     let dashboard = desk.serve(&["dashboard", "--verbose"]);
     let first = link(&dashboard);
-    assert!(!connects(&office.a, desk.link(0).ipv4(), 4180), "it listens beyond loopback");
+    let number = port(&first).parse().unwrap();
+    assert!(!connects(&office.a, desk.link(0).ipv4(), number), "it listens beyond loopback");
     // The path of a socket that Chromium makes there must be short.
     desk.set_env("TMPDIR", "/dev/shm");
     let [script, jinni] = [folder.join("dashboard.js"), executable("jinni")];
@@ -51,7 +93,7 @@ fn the_page_works_from_the_keyboard_keeps_others_out_and_tells_of_losses() {
     browser.wait_for_stderr("cue: stop the dashboard");
     stop(&dashboard);
     browser.wait_for_stderr("cue: start another dashboard");
-    assert_ne!(link(&desk.serve(&["dashboard"])), first);
+    assert_ne!(link(&desk.serve(&["dashboard", "--port", port(&first)])), first);
     print!("{}", browser.succeed().stderr);
 
     let secret = first.trim_end_matches('/').rsplit('/').next().unwrap();
