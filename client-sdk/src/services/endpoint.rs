@@ -156,7 +156,8 @@ impl Minder {
     }
 
     async fn dial(&self) -> Result<Connection, DialError> {
-        let dialled = self.dialer.dial(self.service.addresses(), self.service.node()).await;
+        // One process may serve on several ports, so no other way to it will do.
+        let dialled = self.dialer.dial_exactly(self.service.addresses(), self.service.node()).await;
         dialled.inspect_err(|cause| *self.trouble.lock() = Some(cause.to_string()))
     }
 }
