@@ -64,7 +64,7 @@ pub fn print_json(items: impl Iterator<Item = serde_json::Value>) -> anyhow::Res
 
 /// Spells out whatever could break a table's line or drive the terminal.
 pub fn printable(text: &str) -> String {
-    crate::jobs::view::escape(text, &[])
+    jinni_proto::escape(text, &[])
 }
 
 /// Each cell stays text, whoever wrote it.

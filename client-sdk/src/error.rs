@@ -147,13 +147,5 @@ impl TaskFailure {
 
 /// Spells out the control characters in another machine's text, so that a terminal shows them.
 pub(crate) fn inert(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for character in text.chars() {
-        if character.is_control() && !matches!(character, '\n' | '\t') {
-            shown.extend(character.escape_default());
-        } else {
-            shown.push(character);
-        }
-    }
-    shown
+    jinni_proto::escape(text, &['\n', '\t'])
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt};
 
 use crate::{
-    limits,
+    is_steering, limits,
     v1::{self, attribute_value::Kind},
 };
 
@@ -190,11 +190,6 @@ const RESERVED: [&str; 21] = [
     "void",
     "while",
 ];
-
-/// Whether a character could drive a terminal, end its line, or reverse the text after it.
-pub fn is_steering(char: char) -> bool {
-    char.is_control() || matches!(char, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
 
 /// Checks that an attribute is within the limits, and safe to show.
 pub fn check_attribute(name: &str, value: &Value) -> Result<(), AttributeError> {

@@ -10,13 +10,15 @@ mod message;
 mod pace;
 mod policy;
 pub mod tenure;
+mod text;
 
-pub use attribute::{AttributeError, Attributes, Value, check_attribute, is_steering, names};
+pub use attribute::{AttributeError, Attributes, Value, check_attribute, names};
 pub use batch::{Weigh, batches};
 pub use id::{BadId, BlobId, GridId, JobId, NodeId, ServiceId, UserId};
 pub use intern::intern;
 pub use pace::Pace;
 pub use policy::{Rank, Turns, amount, capacity};
+pub use text::{escape, is_steering};
 
 /// The generated messages, clients and servers.
 #[allow(missing_docs, clippy::all, rustdoc::all)]

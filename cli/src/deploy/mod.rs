@@ -193,6 +193,6 @@ async fn await_listing(deployed: &Likeness, lookups: Vec<String>) -> anyhow::Res
 
 /// Another machine's words, which must not drive the terminal.
 fn inert(text: &str) -> String {
-    let lines = text.lines().map(|line| line.replace(char::is_control, "\u{fffd}"));
+    let lines = text.lines().map(|line| jinni_proto::escape(line, &[]));
     lines.collect::<Vec<_>>().join("\n  ")
 }

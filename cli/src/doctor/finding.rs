@@ -124,9 +124,5 @@ pub fn some_of(names: impl IntoIterator<Item = String>) -> String {
 }
 
 fn inert(text: &str) -> String {
-    let shown = |char: char| match jinni_proto::is_steering(char) {
-        true => char.escape_default().to_string(),
-        false => char.to_string(),
-    };
-    text.chars().take(MAX_CHARS).map(shown).collect()
+    jinni_proto::escape(&text.chars().take(MAX_CHARS).collect::<String>(), &[])
 }

@@ -16,7 +16,6 @@ use jinni::{
     jobs::{DetachOptions, Job, Jobs},
 };
 
-use super::view;
 use crate::run::collect::{CollectOptions, Collector};
 
 /// A job's note, if its output is to be printed in the order of the arguments.
@@ -74,7 +73,8 @@ pub fn fetch(jobs: &Jobs, job: &Job) -> anyhow::Result<u8> {
          `jinni job {id} logs` shows what it printed"
     );
     let keeps_order = collection.note() == KEEP_ORDER;
-    let mut collector = Collector::new(CollectOptions { keeps_order, ..<_>::default() })?;
+    let mut collector =
+        Collector::new(CollectOptions { keeps_order, is_elsewhere: true, ..<_>::default() })?;
     collector.total = Some(job.summary.expected);
     let (mut reports, mut failed) = (collection.commands(), 0);
     let mut collect = || -> anyhow::Result<()> {
@@ -144,7 +144,11 @@ impl Write for Shown {
         fn show(mut sink: impl Write + IsTerminal, data: &[u8]) -> io::Result<()> {
             match sink.is_terminal() {
                 true => {
-                    write!(sink, "{}", view::escape(&String::from_utf8_lossy(data), &['\n', '\t']))
+                    write!(
+                        sink,
+                        "{}",
+                        jinni_proto::escape(&String::from_utf8_lossy(data), &['\n', '\t'])
+                    )
                 }
                 false => sink.write_all(data),
             }?;

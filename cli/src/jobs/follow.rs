@@ -13,7 +13,7 @@ use jinni::{
     jobs::{Job, JobDetail, Jobs, State},
 };
 
-use super::{detached::Shown, view};
+use super::detached::Shown;
 
 const POLL: Duration = Duration::from_millis(200);
 /// A job whose broker is lost comes to another well within this, if its client lives.
@@ -27,7 +27,7 @@ pub fn wait(jobs: &Jobs, mut job: Job) -> anyhow::Result<()> {
         if job.summary.state() == State::Paused && !std::mem::replace(&mut is_told, true) {
             eprintln!(
                 "jinni: the job is paused: {}",
-                view::escape(&detail.waiting.join("; "), &[])
+                jinni_proto::escape(&detail.waiting.join("; "), &[])
             );
         }
     }

@@ -7,6 +7,7 @@ use std::{
 
 use jinni::jobs::{Job, JobDetail, JobSummary, State};
 use jinni_proto::UserId;
+use jinni_proto::escape;
 use serde_json::{Value, json};
 
 use crate::listing;
@@ -15,18 +16,6 @@ pub const COLUMNS: [&str; 9] =
     ["id", "state", "done", "running", "failed", "time", "from", "broker", "name"];
 const NAME_CHARS: usize = 60;
 const FAILURES_SHOWN: usize = 10;
-
-/// Spells out control characters but those `kept`, so that other people's text stays text.
-pub fn escape(text: &str, kept: &[char]) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for character in text.chars() {
-        match jinni_proto::is_steering(character) && !kept.contains(&character) {
-            true => shown.extend(character.escape_default()),
-            false => shown.push(character),
-        }
-    }
-    shown
-}
 
 fn cell(text: &str) -> String {
     let cut = text.char_indices().nth(NAME_CHARS).map(|(end, _)| format!("{}...", &text[..end]));

@@ -35,6 +35,8 @@ const FLUSH_PERIOD: Duration = Duration::from_millis(100);
 pub struct CollectOptions {
     /// Print in the order of the reports' indices, which count from 0 with no gap.
     pub keeps_order: bool,
+    /// The job was detached, so this may not be the machine that submitted it.
+    pub is_elsewhere: bool,
     pub halt: Halt,
     pub joblog: Option<Joblog>,
 }
@@ -73,9 +75,13 @@ impl Collector {
         let (backlog, total, pending, due, score, failures, hosts, halted) = Default::default();
         let (screen, started, flushed) = (Screen::open()?, Instant::now(), Instant::now());
         Ok(Self {
-            options,
             screen,
-            placer: Placer::since(SystemTime::now()),
+            placer: if options.is_elsewhere {
+                Placer::elsewhere()
+            } else {
+                Placer::since(SystemTime::now())
+            },
+            options,
             backlog,
             total,
             pending,

@@ -73,7 +73,8 @@ pub fn run(args: RunArgs) -> anyhow::Result<u8> {
     }
     let joblog = output.joblog.map(|path| Joblog::open(&path, resumes)).transpose()?;
     let (keeps_order, halt) = (output.keep_order, output.halt);
-    let collector = Collector::new(CollectOptions { keeps_order, halt, joblog })?;
+    let collector =
+        Collector::new(CollectOptions { is_elsewhere: false, keeps_order, halt, joblog })?;
 
     let mut options = BatchOptions::default();
     (options.live, options.keeps_order) = (output.line_buffer, keeps_order);

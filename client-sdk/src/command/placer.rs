@@ -33,6 +33,9 @@ pub enum PlaceError {
     /// The file here is not as it was when the command was made.
     #[error("{} has changed here since the task was submitted, and is left as it is", name(.0))]
     Changed(PathBuf),
+    /// A job that is collected elsewhere would replace a different file.
+    #[error("{} is another file here, and is left as it is", name(.0))]
+    InTheWay(PathBuf),
     /// The file system refused.
     #[error("cannot write {}: {}", name(.0), .1)]
     Io(PathBuf, io::Error),
@@ -49,6 +52,7 @@ pub struct Placer {
     placed: FxHashSet<(u64, u64)>,
     /// When the job began.
     since: Option<i64>,
+    is_elsewhere: bool,
 }
 
 /// A file that is written, and has only to take its name.
@@ -70,6 +74,12 @@ impl Placer {
     /// since then is replaced only by a command that was sent it.
     pub fn since(start: SystemTime) -> Self {
         Self { since: Some(nanos_since_1970(start)), ..Self::default() }
+    }
+
+    /// For a job that may have been submitted on another machine, or been placed before. No file
+    /// inside a returned folder is replaced, and a file that is there already counts as placed.
+    pub fn elsewhere() -> Self {
+        Self { is_elsewhere: true, ..Self::default() }
     }
 
     /// Puts each file that `command` [returns](Command::returns) in its place. If any of them is
@@ -113,8 +123,11 @@ impl Placer {
         let is_asked = |input: &PackedFile| as_path(&asked.path).starts_with(as_path(&input.path));
         let was_sent = || command.message.inputs.iter().any(is_asked);
         // What a returned folder would hold was not known, so its files have no stamps.
-        let is_as_asked =
-            if *is_below { changed < asked.asked } else { stamp(&old) == asked.replaces };
+        let is_as_asked = if *is_below {
+            !self.is_elsewhere && changed < asked.asked
+        } else {
+            stamp(&old) == asked.replaces
+        };
         let is_unchanged = is_as_asked && (self.since.is_none_or(|it| changed < it) || was_sent());
         if old.is_dir() {
             Err(PlaceError::Io(target.clone(), io::ErrorKind::IsADirectory.into()))
@@ -122,7 +135,7 @@ impl Placer {
             Err(PlaceError::Io(target.clone(), io::Error::other("it is not a regular file")))
         } else if self.placed.contains(&(old.dev(), old.ino())) {
             Err(PlaceError::Clash(target.clone()))
-        } else if is_unchanged {
+        } else if is_unchanged || (self.is_elsewhere && have_same_bytes(file, target)) {
             // A private file stays private. Some file systems have no permissions to set.
             if let Ok(new) = file.metadata() {
                 let run_bits = new.mode() & (old.mode() >> 2) & 0o111;
@@ -132,6 +145,8 @@ impl Placer {
                 );
             }
             Ok(true)
+        } else if self.is_elsewhere {
+            Err(PlaceError::InTheWay(target.clone()))
         } else {
             Err(PlaceError::Changed(target.clone()))
         }
@@ -181,6 +196,13 @@ fn stage(
     Ok((file.into_temp_path(), (metadata.dev(), metadata.ino())))
 }
 
+fn have_same_bytes(one: &Path, other: &Path) -> bool {
+    let hash = |path| {
+        io::Result::Ok(blake3::Hasher::new().update_reader(fs::File::open(path)?)?.finalize())
+    };
+    matches!((hash(one), hash(other)), (Ok(one), Ok(other)) if one == other)
+}
+
 /// `None` for a folder.
 pub(super) fn stamp(file: &Metadata) -> Option<FileStamp> {
     let modified = nanos(file.mtime(), file.mtime_nsec());
@@ -222,6 +244,21 @@ mod tests {
         }
         let count = |folder: &Path| fs::read_dir(folder).unwrap().count();
         assert_eq!([folder.path(), &out, &elsewhere].map(count), [2, 1, 0]);
+    }
+
+    #[test]
+    fn a_job_can_be_collected_twice_elsewhere_and_replaces_nothing_there() {
+        let folder = tempfile::tempdir().unwrap();
+        let older = folder.path().join("older");
+        fs::write(&older, "mine").unwrap();
+        let mut command = Command::new("make").returns_to("out", folder.path());
+        command.message.returns[0].asked = i64::MAX;
+        for _ in 0..2 {
+            Placer::elsewhere().place(&command, &returning(&["out/a"])).unwrap();
+        }
+        let placed = Placer::elsewhere().place(&command, &returning(&["out/older"]));
+        assert!(matches!(placed, Err(PlaceError::InTheWay(path)) if path == older));
+        assert_eq!(fs::read(&older).unwrap(), b"mine");
     }
 
     #[test]
