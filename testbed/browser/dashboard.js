@@ -132,7 +132,8 @@ async function aJobIsShownAndCancelled() {
 
 async function transfersAndServicesAreListed() {
   await choose("3", "name=a");
-  await see("#panel td", "From client");
+  // The program may have come from the client, or from the host that had it first.
+  await see("#panel td", /^From /);
   await choose("4", "broker");
   await see(".rows", /Lookup, Broker, Host.*Reaches 2 hosts/);
 }

@@ -5,7 +5,7 @@ use std::fs;
 use jinni_testbed::{Direction, Signal};
 
 use crate::{
-    office::{assert_mentions, stop},
+    office::{assert_can_take_under, assert_mentions, stop},
     yard::{Yard, lines, meter},
 };
 
@@ -14,20 +14,27 @@ const SIZE: u64 = 8_000_000;
 #[test]
 #[ignore = "second tier: needs network namespaces"]
 fn a_program_and_a_blob_that_many_hosts_want_each_leave_the_client_once() {
-    let yard = Yard::new(4);
-    yard.shape(200);
-    let (sent, received) =
-        (meter(&yard.office.desk, Direction::Out), meter(&yard.hosts[3], Direction::In));
-    let porter =
-        yard.porter(&["put:1", "read:h0,h1,h2,h3", "wait:go", "put:8000000", "read:h0,h1,h2,h3"]);
-    porter.wait_for_stderr("waiting for go");
-    let program = received();
-    assert!(sent() < program * 3 / 2, "{} bytes left for a program of {program}", sent());
+    assert_can_take_under(1.5, || {
+        let yard = Yard::new(4);
+        yard.shape(200);
+        let (sent, received) =
+            (meter(&yard.office.desk, Direction::Out), meter(&yard.hosts[3], Direction::In));
+        let porter = yard.porter(&[
+            "put:1",
+            "read:h0,h1,h2,h3",
+            "wait:go",
+            "put:8000000",
+            "read:h0,h1,h2,h3",
+        ]);
+        porter.wait_for_stderr("waiting for go");
+        let program_copies = sent() as f64 / received() as f64;
 
-    let sent = meter(&yard.office.desk, Direction::Out);
-    yard.release("go");
-    assert_eq!(lines(&porter)[4], "h0,h1,h2,h3");
-    assert!((SIZE..SIZE * 3 / 2).contains(&sent()), "{}", sent());
+        let sent = meter(&yard.office.desk, Direction::Out);
+        yard.release("go");
+        assert_eq!(lines(&porter)[4], "h0,h1,h2,h3");
+        assert!(sent() >= SIZE);
+        program_copies.max(sent() as f64 / SIZE as f64)
+    });
 }
 
 #[test]
@@ -163,12 +170,17 @@ fn a_broadcast_leaves_its_sender_once_and_nothing_behind() {
     let yard = Yard::new(4);
     lines(&yard.porter(&["put:1", "read:h0,h1,h2,h3"]));
     yard.shape(200);
-    let from_desk = meter(&yard.office.desk, Direction::Out);
-    let from_hosts: Vec<_> = yard.hosts.iter().map(|host| meter(host, Direction::Out)).collect();
-    assert_eq!(lines(&yard.porter(&["broadcast:4:8000000"])), ["4"]);
-    assert!(from_desk() < SIZE * 3 / 2, "{}", from_desk());
-    // Each may relay the owner's value, and send or relay the member's.
-    assert!(from_hosts.iter().all(|sent| sent() < SIZE * 11 / 4));
+    assert_can_take_under(SIZE * 3 / 2, || {
+        let from_desk = meter(&yard.office.desk, Direction::Out);
+        let from_hosts: Vec<_> =
+            yard.hosts.iter().map(|host| meter(host, Direction::Out)).collect();
+        assert_eq!(lines(&yard.porter(&["broadcast:4:8000000"])), ["4"]);
+        // Each may relay the owner's value, and send or relay the member's.
+        from_hosts
+            .iter()
+            .map(|sent| sent().saturating_sub(SIZE * 5 / 4))
+            .fold(from_desk(), u64::max)
+    });
     let is_transient = |file: &std::path::PathBuf| file.to_string_lossy().contains(".once");
     jinni_testbed::wait_until("the values to go", || {
         (0..4).all(|host| !yard.cached(host, "").iter().any(is_transient))

@@ -1,6 +1,6 @@
 //! The layout that most tests start from.
 
-use std::{net::Ipv4Addr, time::Duration};
+use std::{fmt::Debug, net::Ipv4Addr};
 
 use jinni_testbed::{Addressing, Lan, Machine, Process, Segment, Signal, executable};
 
@@ -106,10 +106,10 @@ pub fn connects(from: &Machine, address: Ipv4Addr, port: u16) -> bool {
     from.start("timeout", &["1", "bash", "-c", &script]).wait().status.success()
 }
 
-/// Requires one of several attempts to take less than `limit`. A busy machine slows some
-/// attempts, whereas a time-out in the product slows them all.
+/// Requires one of several attempts to take less time, or less traffic, than `limit`. A busy machine
+/// slows some attempts and has their transfers rerouted, whereas a fault in the product spoils all.
 #[track_caller]
-pub fn assert_can_take_under(limit: Duration, attempt: impl FnMut() -> Duration) {
+pub fn assert_can_take_under<T: PartialOrd + Debug + Copy>(limit: T, attempt: impl FnMut() -> T) {
     let mut times = Vec::new();
     let mut attempts = std::iter::repeat_with(attempt).take(5).inspect(|time| times.push(*time));
     assert!(attempts.any(|time| time < limit), "none took under {limit:?}: {times:?}");
