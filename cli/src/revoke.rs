@@ -13,7 +13,7 @@ use jinni_net::{Connection, Credential, Dialer, Home, HomeError, Identity, Role,
 use jinni_proto::{UserId, service};
 use tokio::time::timeout;
 
-use crate::listing;
+use crate::{listing, users};
 
 /// For a node to store the list.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -23,7 +23,7 @@ const NODES_AT_ONCE: usize = 256;
 pub struct RevokeArgs {
     /// A name or an id from `jinni users`; a name stands for every token that has it
     name: String,
-    /// Do not ask before revoking a member
+    /// Do not ask before revoking a member, and accept an id that the grid has not seen
     #[arg(long, short)]
     yes: bool,
     /// Also use the lookup at this address, for networks without multicast
@@ -37,6 +37,12 @@ struct Node {
     connection: Result<Connection, String>,
 }
 
+impl Node {
+    fn serves_as(&self, user: UserId) -> bool {
+        self.connection.as_ref().is_ok_and(|it| it.peer().user == user)
+    }
+}
+
 pub async fn run(args: RevokeArgs) -> anyhow::Result<()> {
     let home = Home::locate()?;
     let credential = home.membership()?.ok_or(HomeError::NoGrid)?.credential;
@@ -46,7 +52,17 @@ pub async fn run(args: RevokeArgs) -> anyhow::Result<()> {
     users.push(User::from(&credential));
     let chosen = choose(&users, args.name.trim())?;
 
-    let nodes = reach(&credential, args.lookups).await;
+    let nodes = reach(&credential, args.lookups.clone()).await;
+    if let [user] = &chosen[..]
+        && !(args.yes || users.contains(user) || credential.revocations().contains(user.id))
+        && !is_seen(user.id, nodes.as_deref().unwrap_or_default(), args.lookups).await
+    {
+        bail!(
+            "nobody was revoked: no broker or node that answered has seen {}; check it against \
+             `jinni users`, and if it is right, add --yes",
+            user.id
+        );
+    }
     let is_harmed =
         |user: &&User| user.role == Role::Member && !credential.revocations().contains(user.id);
     let members: Vec<_> = chosen.iter().filter(is_harmed).collect();
@@ -75,11 +91,14 @@ fn choose(users: &[User], name: &str) -> anyhow::Result<Vec<User>> {
         // Somebody who was invited on another of the admin's machines, or after a backup.
         let unknown = |_| anyhow!("no user is called {name:?}; `jinni users` lists them");
         let id: UserId = name.parse().map_err(unknown)?;
+        if Role::is_admin(id) {
+            return Err(HomeError::Irrevocable.into());
+        }
         return Ok(vec![User { id, role: Role::Member, name: "an unnamed user".into() }]);
     }
     found.retain(|user| user.role != Role::Admin);
     if found.is_empty() {
-        bail!("an admin cannot be revoked, since it has the grid's key; create a new grid instead");
+        return Err(HomeError::Irrevocable.into());
     }
     Ok(found.into_iter().cloned().collect())
 }
@@ -96,10 +115,14 @@ async fn reach(credential: &Credential, lookups: Vec<String>) -> anyhow::Result<
     Ok(stream::iter(items).map(dial).buffered(NODES_AT_ONCE).collect().await)
 }
 
+async fn is_seen(user: UserId, nodes: &[Node], lookups: Vec<String>) -> bool {
+    nodes.iter().any(|node| node.serves_as(user))
+        || users::usage(lookups).await.is_ok_and(|usage| usage.contains_key(&user))
+}
+
 fn warn(members: &[&User], nodes: &[Node]) {
     for user in members {
-        let has_token =
-            |it: &&Node| it.connection.as_ref().is_ok_and(|it| it.peer().user == user.id);
+        let has_token = |it: &&Node| it.serves_as(user.id);
         let serving: Vec<_> = nodes.iter().filter(has_token).map(|it| it.item.name()).collect();
         let (name, id) = (&user.name, user.id.short());
         eprintln!("Every machine that joined with the token of {name} ({id}) will be shut out.");
@@ -125,14 +148,16 @@ async fn spread(home: &Home, nodes: Vec<Node>) -> anyhow::Result<()> {
     let tell = |Node { item, connection }| async move {
         let told = async {
             let answer = timeout(PATIENCE, revocations.hand_to(connection?)).await;
-            answer.map_err(|_| "it does not answer")?.map_err(|it| it.code().to_string())
+            answer
+                .map_err(|_| "it does not answer")?
+                .map_err(|it| it.message().escape_debug().to_string())
         };
         told.await.err().map(|cause| format!("  {}: {cause}", item.name()))
     };
     let outcomes = stream::iter(nodes).map(tell).buffered(NODES_AT_ONCE);
     let failures: Vec<_> = outcomes.filter_map(std::future::ready).collect().await;
     if failures.len() == total {
-        return Err(untold(&format!("no node answered\n{}", failures.join("\n"))));
+        return Err(untold(&format!("no node confirmed it\n{}", failures.join("\n"))));
     }
     eprintln!(
         "{} of the {total} nodes that are up have confirmed it. Any other learns of it when it \
@@ -144,7 +169,9 @@ async fn spread(home: &Home, nodes: Vec<Node>) -> anyhow::Result<()> {
 }
 
 fn untold(cause: &dyn std::fmt::Display) -> anyhow::Error {
-    anyhow!("only this machine knows so far, and tells the grid when it next reaches it: {cause}")
+    anyhow!(
+        "only this machine has stored it so far, and tells the grid when it next reaches it: {cause}"
+    )
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use jinni::{
     GridOptions,
     jobs::{Jobs, Usage},
 };
-use jinni_net::{Home, HomeError, User};
+use jinni_net::{Home, HomeError, Role, User};
 use jinni_proto::UserId;
 
 use crate::listing;
@@ -68,7 +68,7 @@ pub async fn run(args: UsersArgs) -> anyhow::Result<()> {
     }
 }
 
-async fn usage(lookups: Vec<String>) -> Result<HashMap<UserId, Usage>, jinni::Error> {
+pub async fn usage(lookups: Vec<String>) -> Result<HashMap<UserId, Usage>, jinni::Error> {
     let mut options = GridOptions::default();
     options.lookups = lookups;
     let answers = Jobs::open(options).await?.usage().await?;
@@ -78,12 +78,16 @@ async fn usage(lookups: Vec<String>) -> Result<HashMap<UserId, Usage>, jinni::Er
 }
 
 impl Row {
+    fn role(&self) -> Option<Role> {
+        self.user.as_ref().map(|it| it.role).or(Role::is_admin(self.id).then_some(Role::Admin))
+    }
+
     fn cells(&self) -> Vec<String> {
         let user = |cell: fn(&User) -> String| self.user.as_ref().map_or("-".into(), cell);
         let usage = |cell: fn(&Usage) -> String| self.usage.as_ref().map_or("-".into(), cell);
         vec![
             user(|it| it.name.clone()),
-            user(|it| it.role.to_string()),
+            self.role().map_or("-".into(), |it| it.to_string()),
             if self.is_revoked { "revoked" } else { "active" }.into(),
             usage(|it| it.jobs.to_string()),
             usage(|it| it.running.to_string()),
@@ -100,7 +104,7 @@ impl Row {
         serde_json::json!({
             "name": user.map(|it| &it.name),
             "id": self.id.to_string(),
-            "role": user.map(|it| it.role.to_string()),
+            "role": self.role().map(|it| it.to_string()),
             "revoked": self.is_revoked,
             "jobs": usage.map(|it| it.jobs),
             "running": usage.map(|it| it.running),

@@ -39,7 +39,7 @@ pub fn leads_session(pid: Pid) -> bool {
 }
 
 #[allow(unsafe_code)]
-fn session_of(pid: Pid) -> i32 {
+pub(crate) fn session_of(pid: Pid) -> i32 {
     // rustix's `getsid` does not expect session 0, which kernel threads are in.
     // SAFETY: the call takes no pointer, and accepts any id.
     unsafe { libc::getsid(pid.as_raw_pid()) }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use jinni_proto::{
-    BadId, BlobId, Pace, UserId, amount, intern, names,
+    BadId, BlobId, Pace, Rank, UserId, amount, intern, names,
     v1::{AdmitLane, Policy, Task},
 };
 use jinni_store::Pin;
@@ -60,6 +60,11 @@ impl Code {
     /// How much work a runner is sent at once.
     pub fn feed(&self) -> Duration {
         if self.is_command { FEED_COMMANDS } else { FEED }
+    }
+
+    /// A lane's place in line. A guest chooses its own depth, so that earns it nothing.
+    pub fn rank(&self, policy: &Policy) -> Rank {
+        if self.is_guest { policy.rank().between_jobs() } else { policy.rank() }
     }
 }
 
@@ -225,5 +230,28 @@ impl Lane {
         for held in tasks.into_iter().rev() {
             self.queue.push_front(Held { has_spoken: false, ..held });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn depth_puts_a_member_first_and_not_a_guest() {
+        let rank = |is_guest, depth| {
+            let code = Code {
+                user: UserId::random(),
+                executable: None,
+                builds: 0,
+                test_harness: false,
+                cores: 1,
+                is_guest,
+                is_command: false,
+            };
+            code.rank(&Policy { depth, ..Policy::default() })
+        };
+        assert!(rank(false, 1) > rank(false, 0));
+        assert_eq!(rank(true, u32::MAX), rank(false, 0));
     }
 }

@@ -9,6 +9,7 @@ mod gpus;
 mod guest;
 mod host;
 mod lane;
+mod litter;
 mod platform;
 mod process;
 mod runner;

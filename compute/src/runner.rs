@@ -28,6 +28,7 @@ use crate::{
     guest,
     host::LaneKey,
     lane::{Code, Held, Lane},
+    litter,
     process::{Process, Reporter},
     wire,
 };
@@ -147,7 +148,7 @@ impl Runner {
             if !dismissed.is_terminated() {
                 let _ = dismissed.await;
             }
-            tokio::task::spawn_blocking(move || drop(scratch));
+            tokio::task::spawn_blocking(move || litter::remove(&scratch.keep()));
         });
         Ok(Self {
             code,

@@ -25,6 +25,7 @@ use tonic::{Request, Response, Status, Streaming};
 use crate::{
     confine, guest,
     host::{Adjustment, Event, Host, SessionId, Survey},
+    litter,
 };
 
 /// When this is full, the streams and runners that feed it wait.
@@ -99,8 +100,8 @@ pub struct Compute {
 impl Compute {
     /// Opens the host's folder, and waits for work.
     pub fn start(options: ComputeOptions, surroundings: Surroundings) -> io::Result<Self> {
-        // What an earlier run's tasks left, perhaps with permissions that keep it there.
-        let _ = fs::remove_dir_all(options.scratch());
+        // What an earlier run's tasks left.
+        litter::remove(&options.scratch());
         fs::create_dir_all(options.scratch())?;
         let store = Store::open(options.folder.join("blobs-v1"), options.cache)?;
         let (events, inbox) = mpsc::channel(EVENT_QUEUE);

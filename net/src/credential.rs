@@ -130,7 +130,7 @@ impl Credential {
     ) -> Result<Self, CredentialError> {
         let grid = GridId::of_key(&public_key(&grid_certificate)?);
         let holder = Holder::read(&certificate)?;
-        if UserId::of_key(&read_key(&secret)?.subject_public_key_info()) != holder.user {
+        if holder.role.user_with(&read_key(&secret)?.subject_public_key_info()) != holder.user {
             return Err(CredentialError::Damaged);
         }
         let revocations = Revocations::new(grid_certificate.clone());
@@ -174,6 +174,25 @@ impl fmt::Debug for Credential {
     }
 }
 
+/// An admin's id has a UUID version of its own, so that it is known where its certificate is not.
+const VERSION_BYTE: usize = 6;
+const ADMIN_VERSION: u8 = 0xa;
+
+impl Role {
+    /// Whether this is the id of an admin, on whichever machine that was made.
+    pub fn is_admin(user: UserId) -> bool {
+        user.to_wire()[VERSION_BYTE] >> 4 == ADMIN_VERSION
+    }
+
+    fn user_with(self, public_key: &[u8]) -> UserId {
+        let mut id = UserId::of_key(public_key).to_wire().to_vec();
+        if self == Self::Admin {
+            id[VERSION_BYTE] = (ADMIN_VERSION << 4) | (id[VERSION_BYTE] & 0xf);
+        }
+        UserId::from_wire(&id).expect("it is as long as before")
+    }
+}
+
 /// Who a credential's certificate stands for.
 #[derive(Clone)]
 pub(crate) struct Holder {
@@ -202,9 +221,9 @@ impl Holder {
         let parts = parts.map_err(|_| CredentialError::Damaged)?.concat();
         let [_, role, name] =
             <[String; 3]>::try_from(parts).map_err(|_| CredentialError::Damaged)?;
-        let role = Role::named(&role);
-        let user = UserId::of_key(&parsed.subject_public_key_info());
-        Ok(Self { user, role: role.ok_or(CredentialError::Damaged)?, name })
+        let role = Role::named(&role).ok_or(CredentialError::Damaged)?;
+        let user = role.user_with(&parsed.subject_public_key_info());
+        Ok(Self { user, role, name })
     }
 }
 

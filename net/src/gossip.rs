@@ -76,6 +76,10 @@ impl revocations_server::Revocations for Revocations {
     ) -> Result<Response<RevocationList>, Status> {
         let ShareRequest { digest, entries } = request.into_inner();
         self.learn(&entries).await.map_err(|it| Status::invalid_argument(it.to_string()))?;
+        // Only `hand_to` sends no digest. News must still spread through a node with a full disk.
+        if digest.is_empty() && self.store().await.is_err() {
+            return Err(Status::resource_exhausted("it cannot store the list of revoked users"));
+        }
         // These would keep the call's buffer for as long as it waits.
         let theirs = digest.to_vec();
         drop((digest, entries));

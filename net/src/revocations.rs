@@ -3,7 +3,15 @@
 //! Each entry has a signature of its own, so lists merge into their union. No copy of the list,
 //! however old, and no authority restored from an old backup, can undo an entry.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use bytes::Bytes;
 use jinni_proto::{GridId, UserId, v1::Revocation};
@@ -15,6 +23,7 @@ use crate::{Home, identity::provider};
 
 /// A whole list fits in one message.
 pub(crate) const MAX_REVOKED: usize = 16_384;
+const STORE_RETRY: Duration = Duration::from_secs(2);
 
 /// The signature of each revoked user's [statement].
 pub(crate) type Entries = BTreeMap<UserId, Bytes>;
@@ -41,6 +50,8 @@ pub struct Revocations {
     list: watch::Sender<Arc<List>>,
     /// Where it is kept.
     home: Option<(Home, GridId)>,
+    /// How long the list was when it was last stored. It only grows.
+    stored: Arc<AtomicUsize>,
 }
 
 pub(crate) struct List {
@@ -68,13 +79,19 @@ impl Revocations {
     pub const GRACE: Duration = Duration::from_secs(2);
 
     pub(crate) fn new(authority: CertificateDer<'static>) -> Self {
-        Self { authority, list: watch::Sender::new(List::new(Entries::new())), home: None }
+        Self {
+            authority,
+            list: watch::Sender::new(List::new(Entries::new())),
+            home: None,
+            stored: Arc::default(),
+        }
     }
 
     /// The list that `home` has `stored`, and where what it learns is kept.
     pub(crate) fn kept_in(&self, home: Home, grid: GridId, stored: Entries) -> Self {
+        let count = Arc::new(AtomicUsize::new(stored.len()));
         let list = watch::Sender::new(List::new(stored));
-        Self { authority: self.authority.clone(), list, home: Some((home, grid)) }
+        Self { authority: self.authority.clone(), list, home: Some((home, grid)), stored: count }
     }
 
     /// Whether `user` is revoked.
@@ -112,7 +129,7 @@ impl Revocations {
         found.expect("`self` is a sender").clone()
     }
 
-    /// Adds the entries that are new, all of them or none, and resolves once they are stored.
+    /// Adds the entries that are new, all of them or none, and tries to store them.
     pub(crate) async fn learn(&self, entries: &[Revocation]) -> Result<(), Forged> {
         let mut news = Entries::new();
         for Revocation { user, signature } in entries {
@@ -129,16 +146,27 @@ impl Revocations {
         self.list.send_modify(|list| {
             *list = List::new(list.entries.clone().into_iter().chain(news).collect());
         });
-        if let Some((home, grid)) = self.home.clone() {
-            let list = self.now();
-            let keep = move || {
-                if let Err(cause) = home.keep_revocations(grid, &list.entries) {
-                    tracing::warn!("cannot store the list of revoked users: {cause}");
+        if let Err(cause) = self.store().await {
+            tracing::warn!("cannot store the list of revoked users, and will keep trying: {cause}");
+            let this = self.clone();
+            tokio::spawn(async move {
+                while this.store().await.is_err() {
+                    tokio::time::sleep(STORE_RETRY).await;
                 }
-            };
-            // It fails only if the process is ending.
-            let _ = tokio::task::spawn_blocking(keep).await;
+            });
         }
+        Ok(())
+    }
+
+    /// Succeeds once the list, as it is now, would outlast a restart.
+    pub(crate) async fn store(&self) -> io::Result<()> {
+        let list = self.now();
+        let count = list.entries.len();
+        let is_behind = self.stored.load(Relaxed) < count;
+        let Some((home, grid)) = self.home.clone().filter(|_| is_behind) else { return Ok(()) };
+        let keep = move || home.keep_revocations(grid, &list.entries);
+        tokio::task::spawn_blocking(keep).await?.map_err(io::Error::other)?;
+        self.stored.fetch_max(count, Relaxed);
         Ok(())
     }
 

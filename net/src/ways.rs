@@ -4,7 +4,7 @@ use std::{
     borrow::Cow,
     collections::HashMap,
     pin::pin,
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
@@ -23,9 +23,9 @@ const SILENCE_REMEMBERED: Duration = Duration::from_secs(60);
 /// What a dialer and its clones have learned.
 #[derive(Default)]
 pub(crate) struct Ways {
-    pub callers: Mutex<Callers>,
+    pub callers: Arc<Mutex<Callers>>,
     /// Where a node answered a locator. Behind a forwarded port, it does not list that address.
-    aliases: Mutex<HashMap<NodeId, String>>,
+    aliases: Arc<Mutex<HashMap<NodeId, String>>>,
     /// The hosts that left their latest dial unanswered, and when.
     silent: Mutex<HashMap<NodeId, Instant>>,
 }
@@ -40,6 +40,14 @@ impl Ways {
 }
 
 impl Dialer {
+    /// One for addresses that may be false. Their silence is not held against a host by the rest.
+    pub fn apart(&self) -> Self {
+        let (callers, aliases) = (self.ways.callers.clone(), self.ways.aliases.clone());
+        let mut dialer = self.clone();
+        dialer.ways = Arc::new(Ways { callers, aliases, silent: Mutex::default() });
+        dialer
+    }
+
     /// Connects to the first of `addresses` (each `HOST:PORT`) at which a member of the grid
     /// answers. With `expected`, it must be that node, and any other way to it may be used too.
     pub async fn dial(

@@ -26,7 +26,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub use self::{admin::EditsError, vitals::Vitals};
 use self::{
-    admin::{Admin, MembersOnly, Steward},
+    admin::{Admin, Steward},
     doctor::Doctor,
     holds::Holds,
 };
@@ -205,7 +205,7 @@ impl Node {
         };
         let hosts = broker.map(|it| Arc::new(move |host| it.addresses(host)) as Addresses);
         let store = store.into_server(hosts);
-        let admin = MembersOnly(store.alongside(AdminServer::new(Admin(steward))));
+        let admin = store.alongside(AdminServer::new(Admin(steward)));
         let server = match compute.clone() {
             Some(compute) => server.with(store.alongside(compute.into_server())),
             None => server.with(store.alongside(Absent::<ComputeServer<Compute>>::default())),

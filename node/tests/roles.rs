@@ -9,10 +9,12 @@ use jinni_node::{Node, NodeOptions};
 use jinni_proto::{
     BlobId, NodeId, UserId,
     v1::{
-        AdmitLane, HostsRequest, Need, ReadRequest, Span, ToHost, broker_client::BrokerClient,
-        compute_client::ComputeClient, from_host, store_client::StoreClient, to_host,
+        AdmitLane, HostRef, HostsRequest, Need, ReadRequest, Span, ToHost,
+        broker_client::BrokerClient, compute_client::ComputeClient, from_host,
+        store_client::StoreClient, to_host,
     },
 };
+use jinni_store::Courier;
 use prost::Message;
 use tempfile::TempDir;
 use tonic::{Code, Status, body::Body};
@@ -181,6 +183,10 @@ async fn every_method_admits_exactly_the_roles_that_it_should() {
             let told = refusal(connection, path).await;
             assert_eq!(told.is_none(), is_for_guests, "{who} calls {method}: {told:?}");
             assert!(told.is_none_or(|told| told.starts_with("a guest may not call")));
+            if !is_for_guests {
+                let told = refusal(&connection.clone().bound_for(grid.id), path).await;
+                assert!(told.is_some(), "{who} calls {method} through a broker");
+            }
         }
         // It has not heard yet, and is about to be cut off, so each call needs a new start.
         let unaware = Token { credential: grid.revoked.clone(), locators: vec![] }.reveal();
@@ -268,4 +274,22 @@ async fn a_guests_runner_cannot_open_a_door() {
         (Server::new(host.identity()).doors().clone(), Tunnel::pair().unwrap());
     tokio::spawn(mouth.serve(host, doors, UserId::random(), Role::Guest));
     assert!(tunnel.open_door(&Identity::solitary().unwrap()).unwrap().accept().await.is_err());
+}
+
+#[tokio::test]
+async fn nobody_else_takes_the_way_that_a_guest_has_named() {
+    let grid = Grid::start();
+    let courier = Courier::new(grid.dialer(Role::Member), None);
+    let way = async |role, address: &str| {
+        let caller = Peer { node: NodeId::random(), user: UserId::random(), role };
+        let host =
+            HostRef { id: grid.id.to_wire(), addresses: vec![address.into()], ..<_>::default() };
+        courier.for_addresses_from(caller).connect(&host, None).await.unwrap().address().to_owned()
+    };
+    let plain = grid.addresses[0].as_str();
+    let detour = format!("localhost:{}", plain.rsplit_once(':').unwrap().1);
+    assert_eq!(way(Role::Guest, &detour).await, detour);
+    assert_eq!(way(Role::Member, plain).await, plain);
+    assert_eq!(way(Role::Guest, plain).await, plain);
+    assert_eq!(way(Role::Member, &detour).await, plain);
 }

@@ -3,12 +3,13 @@
 //! The limits are set between `fork` and `exec`, so they bind the dynamic loader and constructors
 //! too, and nothing can lift them. Landlock bounds [files] and signals. A seccomp [filter] lets only
 //! the listed system [calls] through. Neither can tell whose file a `chmod` names, so a [warden] in
-//! the host makes such changes for the guest.
+//! the host makes such changes for the guest. A [sentinel] ends it all if the host dies.
 #![allow(unsafe_code)]
 
 mod calls;
 mod files;
 mod filter;
+mod sentinel;
 mod warden;
 
 use std::{

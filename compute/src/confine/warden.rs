@@ -11,7 +11,7 @@ use std::{
     fs::{self, File},
     io::{self, Write},
     os::{
-        fd::{AsRawFd, OwnedFd},
+        fd::{AsFd, AsRawFd, OwnedFd},
         unix::{ffi::OsStrExt, fs::FileExt},
     },
     path::PathBuf,
@@ -28,7 +28,7 @@ use rustix::{
     process::Pid,
 };
 
-use super::checked;
+use super::{checked, sentinel::Sentinel};
 use crate::{family, wire};
 
 const PATH_BYTES: usize = 4096;
@@ -49,13 +49,17 @@ impl Warden {
     pub fn start(self, runner: Pid) -> io::Result<()> {
         // A member's runner lowers its session's priority itself.
         let session = File::options().write(true).open(format!("/proc/{runner}/autogroup")).ok();
+        let sentinel = Sentinel::post(runner, self.listener.as_fd())?;
         thread::Builder::new()
             .name("jinni-warden".into())
-            .spawn(move || self.attend(runner, session))
+            .spawn(move || {
+                self.attend(runner, session);
+                drop(sentinel);
+            })
             .map(drop)
     }
 
-    /// Returns once no process has the filter. Calls that are left unanswered fail.
+    /// Returns once no process has the filter.
     fn attend(self, runner: Pid, mut session: Option<File>) {
         loop {
             session.take_if(|session| {

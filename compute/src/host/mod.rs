@@ -192,7 +192,7 @@ impl Host {
     fn wake(&mut self, key: LaneKey) {
         if let Some(lane) = self.lanes.get(&key).filter(|_| !self.turns.iter().any(|it| it == key))
         {
-            self.turns.push_back(lane.policy.rank(), key);
+            self.turns.push_back(lane.code.rank(&lane.policy), key);
         }
     }
 }

@@ -62,8 +62,9 @@ impl Host {
             let key = runner.lane.filter(|_| runner.is_ready && runner.load() > 1)?;
             let is_slow = now - runner.last_progress >= runner.code.feed()
                 || runner.load() > 2 * self.lanes[&key].depth();
-            (is_slow && (has_free_slot || self.turns.has_rival(runner.policy.rank(), key)))
-                .then_some(key)
+            (is_slow
+                && (has_free_slot || self.turns.has_rival(runner.code.rank(&runner.policy), key)))
+            .then_some(key)
         };
         for key in self.runners.values().filter_map(clogged).collect::<Vec<_>>() {
             self.revoke(key);

@@ -81,8 +81,8 @@ impl Host {
     fn neglected(&self, now: Instant) -> Option<(usize, LaneKey)> {
         let (rank, first) = self.turns.get(0)?;
         self.turns.iter().enumerate().skip(1).find(|(_, key)| {
-            let Lane { policy, served, .. } = &self.lanes[key];
-            policy.rank() < rank
+            let Lane { policy, code, served, .. } = &self.lanes[key];
+            code.rank(policy) < rank
                 && policy.rank().between_jobs() == rank.between_jobs()
                 && now - *served >= NEGLECT
                 && policy.root != self.lanes[&first].policy.root
@@ -112,7 +112,7 @@ impl Host {
             runner.assign(key, lane);
             runner.feed(lane.queue.drain(..lane.depth().min(share)), now);
             if lane.is_runnable() {
-                self.turns.push_back(lane.policy.rank(), key);
+                self.turns.push_back(lane.code.rank(&lane.policy), key);
             }
         }
         Ok(())

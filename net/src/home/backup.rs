@@ -131,10 +131,7 @@ impl Home {
         self.keep_signed(grid, backup.revoked)?;
         self.remember(grid, &backup.locators)?;
         let current = self.joined()?.map(|it| (it.credential.grid(), it.credential.role()));
-        let revoked = self.revoked(grid)?;
-        let is_revoked =
-            self.joined()?.is_some_and(|it| revoked.contains_key(&it.credential.user()));
-        if current != Some((grid, Role::Admin)) || is_revoked {
+        if current != Some((grid, Role::Admin)) {
             self.join(self.founder_token(grid)?)?;
         }
         Ok(())

@@ -83,6 +83,9 @@ pub enum HomeError {
     /// The list of revoked users is full.
     #[error("a grid can revoke {MAX_REVOKED} users; create a new grid")]
     TooManyRevoked,
+    /// The user is an admin.
+    #[error("an admin cannot be revoked, since it has the grid's key; create a new grid instead")]
+    Irrevocable,
     /// A backup could not be written.
     #[error("cannot write {}: {cause}", path.display())]
     Unsaved {

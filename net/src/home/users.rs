@@ -81,6 +81,9 @@ impl Home {
     /// tells each node that it meets.
     pub fn revoke(&self, grid: GridId, users: &[UserId]) -> Result<(), HomeError> {
         let authority = self.authority(grid)?.ok_or(HomeError::NotAdmin(grid))?;
+        if users.iter().any(|user| Role::is_admin(*user)) {
+            return Err(HomeError::Irrevocable);
+        }
         let mut entries = self.revoked(grid)?;
         for user in users {
             entries.insert(*user, authority.sign_revocation(*user)?);

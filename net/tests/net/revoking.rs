@@ -162,3 +162,34 @@ fn a_backup_survives_an_editor_and_shows_any_damage() {
     assert_eq!(fault("jinni-authority 2\n"), Some(BackupError::Format));
     assert_eq!(fault(""), Some(BackupError::NotABackup));
 }
+
+#[tokio::test]
+async fn a_node_confirms_only_what_it_has_stored_and_keeps_trying() {
+    let (admin, user) = (Machine::founder(), UserId::random());
+    let machine = admin.invitee("full");
+    let (node, grid) = (machine.start(), admin.credential().grid());
+    // Not even root can write a file where a folder is.
+    let obstacle = machine.0.path().join(format!("grids/{grid}/revoked"));
+    fs::create_dir_all(&obstacle).unwrap();
+    admin.revoke(user);
+    let admin = admin.start();
+    for _ in 0..2 {
+        let told = admin.revocations().hand_to(admin.dial(&node).await.unwrap()).await;
+        assert_eq!(told.unwrap_err().code(), tonic::Code::ResourceExhausted);
+    }
+    assert!(node.revocations().contains(user));
+
+    fs::remove_dir(obstacle).unwrap();
+    while !machine.credential().revocations().contains(user) {
+        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+    }
+    admin.tell(&node).await;
+}
+
+#[test]
+fn no_admin_can_revoke_another() {
+    let (admin, heir) = (Machine::founder(), Machine::empty());
+    heir.0.restore(admin.0.back_up().unwrap().reveal().parse().unwrap()).unwrap();
+    let heir = heir.credential();
+    assert!(matches!(admin.0.revoke(heir.grid(), &[heir.user()]), Err(HomeError::Irrevocable)));
+}

@@ -1,7 +1,6 @@
 //! The Admin service: a host's edits, laid over the attributes that it would otherwise have.
 
 mod edits;
-mod members;
 mod report;
 
 use std::{collections::VecDeque, path::PathBuf, sync::Arc, time::Duration};
@@ -19,7 +18,6 @@ use tonic::{Request, Response, Status};
 
 pub use self::edits::EditsError;
 use self::edits::{Edits, Order};
-pub(crate) use self::members::MembersOnly;
 
 /// How often a draining host is asked whether it has finished.
 const DRAIN_POLL: Duration = Duration::from_millis(100);

@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use jinni_net::{Connection, DialError, Dialer, Role};
+use jinni_net::{Connection, DialError, Dialer, Peer, Role};
 use jinni_proto::{BlobId, NodeId, UserId, v1::HostRef};
 use parking_lot::Mutex;
 use tokio::{
@@ -47,6 +47,7 @@ struct Shared {
     relay: Mutex<Option<HostRef>>,
     links: Mutex<HashMap<NodeId, Arc<Link>>>,
     keepers: Mutex<HashMap<NodeId, Weak<Keeper>>>,
+    guests: Mutex<HashMap<UserId, Courier>>,
     /// The least that this machine's own link carries, and whether that is known to be all.
     own_mbit: AsyncMutex<Option<(f64, bool)>>,
 }
@@ -74,8 +75,18 @@ impl Courier {
     }
 
     fn start(dialer: Dialer, local: Option<Store>, principal: Option<(UserId, Role)>) -> Self {
-        let (relay, links, keepers, own_mbit) = Default::default();
-        Self(Arc::new(Shared { dialer, local, principal, relay, links, keepers, own_mbit }))
+        let (relay, links, keepers, guests, own_mbit) = Default::default();
+        Self(Arc::new(Shared { dialer, local, principal, relay, links, keepers, guests, own_mbit }))
+    }
+
+    /// The one to dial addresses that `caller` has named. A guest's may lead through its own
+    /// machine, so nobody else uses the connections to them.
+    pub fn for_addresses_from(&self, caller: Peer) -> Self {
+        if caller.role != Role::Guest {
+            return self.clone();
+        }
+        let start = || Self::new(self.0.dialer.apart(), None);
+        self.0.guests.lock().entry(caller.user).or_insert_with(start).clone()
     }
 
     /// Names the broker through which to reach hosts that cannot be reached directly.

@@ -23,7 +23,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
 use super::{Replies, StoreService, read::HEARTBEAT};
-use crate::{Error, Pin, traffic::Transfer, tree::Layout};
+use crate::{Courier, Error, Pin, traffic::Transfer, tree::Layout};
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(25);
 /// A durable blob is synced this often as it comes, so that little is left to do at its end.
@@ -101,6 +101,10 @@ impl Reception {
         Ok(())
     }
 
+    fn courier(&self) -> Courier {
+        self.service.courier.for_addresses_from(self.caller)
+    }
+
     fn is_unwanted(&self) -> bool {
         self.offer.for_tasks && !self.pin.is_here() && self.pin.is_only_pin()
     }
@@ -144,7 +148,7 @@ impl Reception {
             let had = self.pin.standing();
             let outcome = self.read_from(&upstream).await?;
             if matches!(outcome, Some(Error::Host(_))) {
-                self.service.courier.hang_up(&source).await;
+                self.courier().hang_up(&source).await;
             }
             match outcome {
                 None | Some(Error::Host(_)) if self.pin.standing() != had => {}
@@ -167,8 +171,7 @@ impl Reception {
         let request = ReadRequest { blob: self.offer.blob.clone(), need, compress };
         let source = upstream.source.clone().unwrap_or_default();
         let call = async {
-            let via =
-                self.service.courier.connect_to_source(&source, upstream.relay.clone()).await?;
+            let via = self.courier().connect_to_source(&source, upstream.relay.clone()).await?;
             let via = via.acting_for(self.caller.user, self.caller.role);
             Ok::<_, Status>(StoreClient::new(via).read(request).await?.into_inner())
         };

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use jinni_testbed::wait_until;
+use jinni_testbed::{Signal, wait_for, wait_until};
 
 use crate::{
     guests::lodger,
@@ -48,6 +48,52 @@ fn revoking_a_guest_ends_its_jobs_and_tells_it_why() {
     });
     assert_mentions(&office.a.jinni(&["users"]).succeed().stdout, &["revoked"]);
     office.desk.jinni(&["pi", "--intervals", "1e3"]).succeed();
+}
+
+#[test]
+#[ignore = "second tier: needs network namespaces, and Linux 6.12"]
+fn revoking_a_guest_ends_its_detached_job_and_removes_its_files() {
+    let office = Office::new();
+    let guest = office.invitee("ada", &["--guest"]);
+    let setup = r#"cd "$JINNI_SETUP"; mkdir tree; touch tree/litter; chmod 500 tree"#;
+    let line = "mkdir tree; echo $$ >tree/pid; chmod 500 tree; exec sleep {}";
+    let run = ["run", "--detach", "--setup", setup, "--shell", "--", line, ":::", "600"];
+    guest.jinni(&run).succeed();
+    // A folder may go while it is being searched.
+    let find =
+        |what| office.a.shell(&format!("find {} {what} || true", office.a.folder().display()));
+    let pid: u32 =
+        wait_for("the task to start", || find("-name pid -exec cat {} +").trim().parse().ok());
+    assert!(is_alive(pid) && !find("-name litter").is_empty());
+
+    office.a.jinni(&["revoke", "ada"]).succeed();
+    wait_until("the task to end", || !is_alive(pid));
+    wait_until("the job to be cancelled", || {
+        let jobs = office.desk.jinni(&["jobs", "--json"]).succeed().stdout;
+        serde_json::from_str::<serde_json::Value>(&jobs).unwrap()[0]["state"] == "cancelled"
+    });
+    wait_until("its files to go", || find("-name pid -o -name litter").is_empty());
+}
+
+#[test]
+#[ignore = "second tier: needs network namespaces, and Linux 6.12"]
+fn a_guests_processes_end_with_a_host_that_is_killed() {
+    let office = Office::new();
+    let job = lodger(&office.invitee("ada", &["--guest"]), &["stay"]);
+    job.wait_for_stderr(".\n");
+    let said = job.stderr();
+    let pid = said.split_once("staying in ").unwrap().1.trim_end_matches(".\n").parse().unwrap();
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let runner = status.lines().find_map(|it| it.strip_prefix("PPid:")).unwrap().trim();
+    // Now it is like a runner that does not care to clean up.
+    office.a.shell(&format!("kill -STOP {runner}"));
+    assert!(is_alive(pid));
+    office.server.signal(Signal::KILL);
+    wait_until("its processes to end", || !is_alive(pid) && !is_alive(runner.parse().unwrap()));
+}
+
+fn is_alive(pid: u32) -> bool {
+    fs::read_link(format!("/proc/{pid}/exe")).is_ok()
 }
 
 #[test]
@@ -99,6 +145,9 @@ fn a_backup_makes_another_machine_the_admin() {
 
     heir.jinni(&["authority", "restore", &backup]).succeed();
     ada.wait_for_hosts(&["b"]);
+    let mistyped = "01234567-89ab-8def-8123-456789abcdef";
+    assert_mentions(&heir.jinni(&["revoke", mistyped]).fail().stderr, &["nobody was revoked"]);
+    heir.jinni(&["revoke", mistyped, "--yes"]).succeed();
     heir.jinni(&["revoke", "ada"]).succeed();
     assert_mentions(&ada.jinni(&["hosts"]).fail().stderr, &[TOLD]);
     ada.join(&heir.invite());
