@@ -1,5 +1,7 @@
 //! Keeps a job going: on one broker, and then on the next if that one is lost.
 
+mod news;
+
 use std::{
     collections::HashSet,
     convert::Infallible,
@@ -11,13 +13,7 @@ use std::{
 use futures::{StreamExt, channel::oneshot, future::OptionFuture};
 use jinni_lookup::CacheEvents;
 use jinni_net::clock;
-use jinni_proto::{
-    BlobId, ServiceId,
-    v1::{
-        BlobWanted, Exclusion, Output, Receipt, Requeued, Results, Shortage, Stalled, from_broker,
-        to_broker::Frame,
-    },
-};
+use jinni_proto::{ServiceId, v1::to_broker::Frame};
 use rustc_hash::FxHashMap;
 use tonic::{Code, Status};
 
@@ -27,9 +23,9 @@ use super::{
     output::{Printer, notice},
     route::{PATIENCE, Route},
     session::{Session, refusal},
-    transfer::{Ending, Transferred, Transfers},
+    transfer::Transfers,
 };
-use crate::{Error, HostInfo, blob::lost, error::inert, runner::Nest};
+use crate::{Error, HostInfo, error::inert, runner::Nest};
 
 /// How long unanswered tasks wait for a broker after one is lost. A broker waits as long for them.
 const OUTAGE_PATIENCE: Duration = Duration::from_secs(600);
@@ -271,153 +267,6 @@ impl Job {
                 }
             }
         }
-    }
-
-    async fn on_frame(&mut self, frame: from_broker::Frame, session: &mut Session) {
-        match frame {
-            from_broker::Frame::Slots(slots) => self.on_slots(slots),
-            from_broker::Frame::Ping(ping) => {
-                session.send(Frame::Pong(ping));
-                if self.is_root() && self.route.bypass.has_news() {
-                    self.route.bypass.bell.notify_one();
-                }
-            }
-            from_broker::Frame::Results(results) => self.on_results(results).await,
-            from_broker::Frame::Output(output) => self.on_output(output, session).await,
-            from_broker::Frame::BlobWanted(wanted) => _ = self.on_blob_wanted(wanted, session),
-            from_broker::Frame::Stalled(stalled) => self.on_stalled(&stalled, session),
-            from_broker::Frame::Requeued(Requeued { lane, ids, reason }) => {
-                if let Some(flow) = self.touch(lane) {
-                    ids.into_iter().for_each(|id| flow.requeued(id, &inert(&reason)));
-                }
-            }
-            from_broker::Frame::Grant(idle) => {
-                self.offered.take().inspect(|nest| nest.share(idle as usize));
-                self.catch_up(session);
-                session.send(Frame::Offer(self.offered.is_some()));
-            }
-            from_broker::Frame::Excluded(Exclusion { host, reason }) => {
-                let name = host.unwrap_or_default().name;
-                let message = format!("leaving out {name}: {reason}");
-                if self.told.insert((name, reason)) {
-                    notice(&message);
-                }
-            }
-        }
-    }
-
-    fn on_slots(&mut self, slots: u32) {
-        self.desk.slots.store(slots as usize, Ordering::Relaxed);
-        self.flows.values().for_each(|flow| flow.mailbox.wake());
-        self.touched.extend(self.flows.keys());
-    }
-
-    async fn on_results(&mut self, results: Results) {
-        let lane = results.lane;
-        self.host.inspect(|host| self.route.bypass.note(*host, &results));
-        self.printer.finish(lane, &results.outcomes).await;
-        self.touched.push(lane);
-        let (Some(flow), engine) = (self.flows.get_mut(&lane), &self.engine) else { return };
-        flow.receive(&results);
-        let Results { outcomes, host, .. } = results;
-        let Some(host) = host else { return outcomes.into_iter().for_each(|it| flow.answer(it)) };
-        let name = inert(&host.name).into();
-        for outcome in outcomes {
-            flow.started(outcome.id, &name);
-            if outcome.has_blobs() {
-                let (host, engine) = (*host.clone(), engine.clone());
-                self.transfers.collect(
-                    (lane, &flow.closed),
-                    host,
-                    outcome,
-                    engine,
-                    flow.spec.policy.command,
-                );
-            } else {
-                flow.answer(outcome);
-            }
-        }
-    }
-
-    async fn on_output(&mut self, mut output: Output, session: &mut Session) {
-        let Output { lane, serial, .. } = output;
-        let (Some(host), Some(flow)) = (output.host.take(), self.touch(lane)) else { return };
-        flow.output(&output, &host);
-        if flow.spec.policy.live {
-            return flow.overhear(&output, *host);
-        }
-        let printed = if flow.spec.is_quiet { Ok(()) } else { self.printer.print(output).await };
-        match printed {
-            Ok(()) => session.send(Frame::Receipt(Receipt {
-                lane,
-                host: host.id,
-                serial,
-                fetched: vec![],
-            })),
-            Err(error) => self.fail_lane(lane, &error, session),
-        }
-    }
-
-    fn on_blob_wanted(&mut self, wanted: BlobWanted, session: &mut Session) -> Option<()> {
-        let BlobWanted { lane, blob, host, task } = wanted;
-        let flow = self.flows.get(&lane)?;
-        let blob = BlobId::from_wire(blob.as_ref()).ok()?;
-        let parcel = match task {
-            Some(id) => flow.parcel(id, blob)?,
-            None => session.executables.iter().find(|build| build.blob() == blob)?.clone(),
-        };
-        self.transfers.deliver((lane, &flow.closed), host?, parcel);
-        Some(())
-    }
-
-    fn on_stalled(&mut self, stalled: &Stalled, session: &mut Session) {
-        let Stalled { lane, reason, deadlocked, contended } = stalled;
-        let hopeless = match (deadlocked, self.host, self.route.is_embedded) {
-            (true, ..) => "they wait for it, so it could never start",
-            (_, Some(_), _) if !contended => "the task was sent straight to this one host",
-            (.., true) if !contended => "this is an embedded grid, so no other host will come",
-            _ => return notice(&format!("waiting: {reason}")),
-        };
-        self.fail_lane(*lane, &Error::NoHost(format!("{}\n{hopeless}", inert(reason))), session);
-    }
-
-    fn on_transfer(&mut self, transferred: Transferred, session: &mut Session) {
-        let Transferred { lane, host, ending } = transferred;
-        let Some(flow) = self.touch(lane) else { return };
-        let fault = match ending {
-            Ending::Collected(id, value) => {
-                let fault = value.as_ref().err().cloned();
-                flow.fetched(id, &host.name, value.map_err(|cause| cause.to_string()));
-                fault
-            }
-            Ending::Delivered(blob, Err(jinni_store::Error::Lost(reason))) => {
-                let (reason, blob) = (lost(blob, &reason).to_string(), Some(blob.to_wire()));
-                return session.send(Frame::Shortage(Shortage {
-                    lane,
-                    host: host.id,
-                    blob,
-                    reason,
-                }));
-            }
-            Ending::Delivered(_, outcome) => outcome.err(),
-        };
-        if let Some(fault) = fault.filter(|it| !matches!(it, jinni_store::Error::Lost(_))) {
-            let reason = format!("a transfer failed: {fault}");
-            session.send(Frame::Exclude(Exclusion { host: Some(host), reason }));
-        }
-    }
-
-    /// A lane that is about to have news.
-    fn touch(&mut self, lane: u64) -> Option<&mut Flow> {
-        self.touched.push(lane);
-        self.flows.get_mut(&lane)
-    }
-
-    fn fail_lane(&mut self, lane: u64, error: &Error, session: &mut Session) {
-        self.touch(lane)
-            .and_then(|flow| flow.fail(error))
-            .into_iter()
-            .for_each(|it| session.send(it));
     }
 
     fn fail_all(&mut self, error: &Error) {
