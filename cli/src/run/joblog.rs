@@ -217,4 +217,9 @@ mod tests {
             assert!(excused(&other, false).unwrap_err().to_string().starts_with("line 1 of"));
         }
     }
+
+    #[test]
+    fn a_damaged_log_is_read_or_refused() {
+        jinni_mangle::text(&[&format!("{HEADER}\n{LINES}")], 500, |log| excused(log, true).is_ok());
+    }
 }

@@ -136,4 +136,14 @@ mod tests {
         assert!(read(b"a\rb\r", false).unwrap_err().contains("CR alone"));
         assert!(read(&vec![b'a'; 1 << 20], false).unwrap_err().contains("over the limit"));
     }
+
+    #[test]
+    fn no_damaged_file_gives_an_argument_with_a_zero_byte() {
+        let samples: [&[u8]; 2] = [b"\xef\xbb\xbfa b\r\nc\n", b"\xff\xfea\0\n\0"];
+        jinni_mangle::bytes(&samples, 500, |content| {
+            let [lines, words] = [false, true].map(|is_null| read(content, is_null));
+            assert!(lines.iter().chain(&words).flatten().all(|argument| !argument.contains(&0)));
+            lines.is_ok()
+        });
+    }
 }

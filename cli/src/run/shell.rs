@@ -126,4 +126,18 @@ mod tests {
             }
         }
     }
+
+    #[test]
+    fn no_line_however_odd_gets_an_arguments_special_characters() {
+        let samples = [r#"a '{}' "{1/.}" $(b {-1} `{#}`) # {//}"#, "cp /in/a {.} \\{/} {2}"];
+        let arguments = [b"/d.e/f;\x01.g".into(), b"\x01 $(x)".into()];
+        let values = Values { arguments: &arguments, number: 1, is_absolute: &[true] };
+        jinni_mangle::bytes(&samples, 3000, |line| {
+            let (template, mut built) =
+                (Template::parse(line, None, &[b"/in/a"]), ShellLine::default());
+            template.expand(&values, |it| built.push(it));
+            assert!(line.contains(&1) || !built.line.contains(&1));
+            template.has_placeholder()
+        });
+    }
 }

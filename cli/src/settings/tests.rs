@@ -109,3 +109,8 @@ fn no_setting_takes_the_name_of_another_variable() {
         assert!(!["JINNI_", "JINNI_HOME", "JINNI_TOKEN"].contains(&&*variable(&option)));
     }
 }
+
+#[test]
+fn a_damaged_file_is_read_or_refused() {
+    jinni_mangle::bytes(&[SAMPLE], 200, |file| parse_with(file, &[], "jinni up").is_ok());
+}

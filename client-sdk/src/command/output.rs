@@ -172,3 +172,32 @@ impl fmt::Debug for Contents {
         write!(f, "Contents({} bytes)", self.len())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use jinni_proto::v1::PackedFile;
+
+    use super::*;
+
+    #[test]
+    fn a_damaged_result_is_refused_or_can_be_read_whole() {
+        let blob = Some(BlobId::of(b"0123456789").to_wire());
+        let part = Extent { blob, offset: 2, length: 5, ..Extent::default() };
+        let files =
+            vec![PackedFile { path: "out/a".into(), content: Some(part), executable: true }];
+        let stdout = Some(bytes::Bytes::from("printed").into());
+        let sample = CommandResult { stdout, files, started: 1, ..CommandResult::default() };
+        jinni_mangle::bytes(&[sample.encode_to_vec()], 3000, |bytes| {
+            let assemble =
+                |it| CommandOutput::assemble(it, |_| Some(Content::Memory("0123456789".into())));
+            let Some(output) = CommandResult::decode(bytes).ok().and_then(assemble) else {
+                return false;
+            };
+            for contents in output.streams.iter().chain(output.files.iter().flatten()) {
+                assert_eq!(contents.read().unwrap().len() as u64, contents.len());
+            }
+            _ = (output.started(), output.ending(), output.size());
+            true
+        });
+    }
+}

@@ -133,3 +133,14 @@ fn a_mangled_state_file_is_read_or_reported() {
         fs::write(&path, whole).unwrap();
     }
 }
+
+#[test]
+fn a_damaged_backup_is_read_or_refused_even_with_a_check_line_to_match() {
+    let (home, _folder) = founder();
+    home.invite("ada", Role::Guest).unwrap();
+    let whole = home.back_up().unwrap().reveal();
+    jinni_mangle::text(&[whole.rsplit_once('\n').unwrap().0], 500, |text| {
+        let checked = format!("{text}\ncheck {}", blake3::hash(text.as_bytes()));
+        checked.parse::<jinni_net::Backup>().is_ok()
+    });
+}

@@ -213,4 +213,15 @@ mod tests {
             assert!(error.contains(reason) && error.contains("edits.json"), "{error}");
         }
     }
+
+    #[test]
+    fn a_damaged_file_is_read_or_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("edits.json");
+        set([("room", "lab"), ("slots", "3")]).unwrap().store(&path).unwrap();
+        jinni_mangle::bytes(&[fs::read(&path).unwrap()], 500, |content| {
+            fs::write(&path, content).unwrap();
+            Edits::load(&path, &plain()).is_ok()
+        });
+    }
 }

@@ -120,3 +120,30 @@ fn a_cancellation_outlasts_a_restart_and_a_full_disk_refuses_a_job() {
     assert_mentions(&refused.stderr, &["disk is full"]);
     assert!(!refused.status.success() && refused.stdout.is_empty());
 }
+
+#[test]
+#[ignore = "second tier: needs network namespaces"]
+fn a_detached_command_is_adopted_after_its_broker_is_killed_even_if_it_runs_at_most_once() {
+    for option in ["--retries=1", "--at-most-once"] {
+        let office = Office::serving(&["lookup", "--new"], Addressing::V4, |_| {});
+        let (keeper, desk, board) = (office.member("keeper"), &office.desk, office.a.folder());
+        let broker = keeper.serve(&["broker"]);
+        compute(&office.member("host"));
+        let script =
+            r#"echo >>"$0/starts"; until test -e "$0/open"; do sleep 0.1; done; echo done"#;
+        let job =
+            ["run", "--detach", option, "--", "sh", "-c", script, ":::", board.to_str().unwrap()];
+        let id = desk.jinni(&job).succeed().stdout;
+        wait_until("the command to start", || board.join("starts").exists());
+
+        broker.signal(Signal::KILL);
+        broker.wait();
+        fs::write(board.join("open"), "").unwrap();
+        keeper.serve(&["broker"]);
+        wait_for_job(desk, |job| job["state"] == "done");
+        for _ in 0..2 {
+            assert_eq!(desk.jinni(&["job", id.trim(), "fetch"]).succeed().stdout, "done\n");
+        }
+        assert_eq!(fs::read_to_string(board.join("starts")).unwrap(), "\n", "{option}");
+    }
+}
