@@ -14,7 +14,7 @@
 //! // Later, on any machine of the grid:
 //! let jobs = Jobs::connect().await?;
 //! let collection = jobs.collect(&jobs.find(&id).await?).await?;
-//! let squares: Vec<u64> = collection.results().try_collect().await?;
+//! let squares: Vec<u64> = collection.results::<u64>().try_collect().await?;
 //! # Ok(()) }
 //! ```
 
