@@ -62,6 +62,11 @@ pub fn print_json(items: impl Iterator<Item = serde_json::Value>) -> anyhow::Res
     Ok(writeln!(io::stdout(), "{text}")?)
 }
 
+/// Such as "1 host" or "2 hosts".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// Spells out whatever could break a table's line or drive the terminal.
 pub fn printable(text: &str) -> String {
     jinni_proto::escape(text, &[])

@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use anyhow::ensure;
 use serde::Serialize;
 
+use crate::listing::counted;
+
 const MAX_CHARS: usize = 600;
 
 /// In the order in which they are shown: a cause comes before its effects.
@@ -105,10 +107,6 @@ fn lines(Finding { check, status, subject, finding, fix }: &Finding) -> String {
     let subject = if subject.is_empty() { String::new() } else { format!("{subject}: ") };
     let fix = fix.as_ref().map(|fix| format!("{:6}{:12}{fix}\n", "", "fix"));
     format!("{mark:6}{check:12}{subject}{finding}\n{}", fix.unwrap_or_default())
-}
-
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// A few of `names`, for one line.

@@ -8,9 +8,10 @@ use jinni_proto::{GridId, NodeId};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    finding::{Check, Finding, counted, some_of},
+    finding::{Check, Finding, some_of},
     visit::Visit,
 };
+use crate::listing::counted;
 
 /// Queries go out after 0, 1 and 3 seconds. A lookup that has just spoken ignores one.
 const FIRST_ANSWERS: Duration = Duration::from_millis(300);

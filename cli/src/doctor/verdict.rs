@@ -11,10 +11,11 @@ use jinni_proto::{
 use tonic::Code;
 
 use super::{
-    finding::{Check, Finding, counted, some_of},
+    finding::{Check, Finding, some_of},
     links::port_of,
     visit::{Contact, Examined, Visit, WayBack},
 };
+use crate::listing::counted;
 
 const TOLERATED_SKEW: Duration = Duration::from_secs(10);
 /// With less, a host cannot take a program and its arguments.

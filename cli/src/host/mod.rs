@@ -20,6 +20,7 @@ use jinni_proto::{
 use tokio::time::{sleep, timeout};
 
 use self::{remote::Remote, view::HostView};
+use crate::listing::counted;
 use crate::listing::{self, printable};
 
 const DRAIN_POLL: Duration = Duration::from_millis(250);
@@ -178,7 +179,7 @@ fn outcome(host: &Item, view: &HostView, edited: &[String]) -> String {
 }
 
 fn tasks(count: u32) -> String {
-    format!("{count} running task{}", if count == 1 { "" } else { "s" })
+    counted(count as usize, "running task")
 }
 
 #[cfg(test)]

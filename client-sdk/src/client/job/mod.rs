@@ -15,7 +15,7 @@ use jinni_lookup::CacheEvents;
 use jinni_net::clock;
 use jinni_proto::{ServiceId, v1::to_broker::Frame};
 use rustc_hash::FxHashMap;
-use tonic::{Code, Status};
+use tonic::Status;
 
 use super::{
     Command, Desk, Engine,
@@ -25,7 +25,7 @@ use super::{
     session::{Session, refusal},
     transfer::Transfers,
 };
-use crate::{Error, HostInfo, error::inert, runner::Nest};
+use crate::{Error, HostInfo, runner::Nest};
 
 /// How long unanswered tasks wait for a broker after one is lost. A broker waits as long for them.
 const OUTAGE_PATIENCE: Duration = Duration::from_secs(600);
@@ -124,8 +124,8 @@ impl Job {
             };
             let Err(status) = self.converse(&mut session).await;
             (self.offered, self.parting, patience) = (None, clock::now(), OUTAGE_PATIENCE);
-            if status.code() == Code::Aborted {
-                let error = Error::Aborted(inert(status.message()));
+            let refused = refusal(&status);
+            if let Some(error @ Error::Aborted(_)) = refused {
                 // A runner goes on to serve other jobs.
                 if self.is_root() {
                     return error;
@@ -135,7 +135,7 @@ impl Job {
             }
             self.parted_from = session.broker.zip(Some(self.desk.slots.load(Ordering::Relaxed)));
             session.broker.inspect(|broker| self.route.brokers.set_aside(*broker));
-            if let Some(error) = refusal(&status) {
+            if let Some(error) = refused {
                 self.fail_all(&error);
                 continue;
             }
