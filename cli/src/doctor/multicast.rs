@@ -14,7 +14,6 @@ use super::{
 use crate::listing::counted;
 
 /// Queries go out after 0, 1 and 3 seconds. A lookup that has just spoken ignores one.
-const FIRST_ANSWERS: Duration = Duration::from_millis(300);
 const SECOND_ANSWERS: Duration = Duration::from_millis(1500);
 const THIRD_ANSWERS: Duration = Duration::from_millis(3400);
 /// Anyone can announce anything.
@@ -45,10 +44,9 @@ impl Hearing {
         self.listen(SECOND_ANSWERS, |heard| !heard.is_empty()).await;
     }
 
-    /// Other grids get time to answer too, and more if they may be why this machine is alone.
+    /// Other grids get time to answer too, even one whose lookup ignores the first query.
     pub async fn listen_for(&mut self, neighbours: &[Neighbour]) {
-        let least = if neighbours.is_empty() { SECOND_ANSWERS } else { FIRST_ANSWERS };
-        self.listen(least, |_| false).await;
+        self.listen(SECOND_ANSWERS, |_| false).await;
         self.listen(THIRD_ANSWERS, |heard| {
             neighbours.iter().all(|it| heard.contains_key(&it.node))
         })
