@@ -3,13 +3,10 @@
 use std::{
     io::{self, Write},
     sync::Arc,
-    time::Duration,
 };
 
 use jinni_lookup::{Discovery, Filter, Item, LookupCache, Template};
 use jinni_net::{Home, HomeError};
-
-const PATIENCE: Duration = Duration::from_secs(3);
 
 /// Starts to look for the lookups of this machine's grid.
 pub fn discover(locators: Vec<String>) -> anyhow::Result<Discovery> {
@@ -26,7 +23,7 @@ pub async fn follow(template: Template, locators: Vec<String>) -> anyhow::Result
 /// [`follow`], for a caller that needs the search too.
 pub async fn follow_in(discovery: &Discovery, template: Template) -> anyhow::Result<LookupCache> {
     let cache = LookupCache::start(discovery, template);
-    discovery.first_lookup(PATIENCE).await?;
+    discovery.first_lookup(Discovery::PATIENCE).await?;
     cache.settled().await;
     Ok(cache)
 }

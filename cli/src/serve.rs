@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::{Context, bail};
 use futures::future::OptionFuture;
 use jinni_compute::ComputeOptions;
-use jinni_lookup::DiscoveryOptions;
+use jinni_lookup::{Discovery, DiscoveryOptions};
 use jinni_net::{
     DEFAULT_PORT, Dialer, Home, HomeError, Identity, Interfaces, Listener, Revoked, Role, Token,
     nearby_grids,
@@ -21,7 +21,6 @@ use crate::target::{parse_size, preinstalled};
 /// A lookup that has spoken in the last second ignores a query (RFC 6762, section 6). This is long
 /// enough for the answer to the next one, which is sent a second later.
 const NEARBY_PATIENCE: Duration = Duration::from_millis(1500);
-const LOOKUP_PATIENCE: Duration = Duration::from_secs(3);
 const START_UP: Duration = Duration::from_secs(1);
 /// The exit status of a node whose token is revoked: `EX_NOPERM` of sysexits.h.
 pub const REVOKED: u8 = 77;
@@ -184,7 +183,7 @@ fn host_role(name: &str) -> String {
 
 async fn serve(node: Node, signals: &mut Signals, idle_exit: Option<Duration>) {
     let settle = async {
-        if let Err(cause) = node.discovery().first_lookup(LOOKUP_PATIENCE).await {
+        if let Err(cause) = node.discovery().first_lookup(Discovery::PATIENCE).await {
             tracing::warn!("{cause}\nStill looking.");
         }
         tokio::time::sleep(START_UP).await;

@@ -9,8 +9,6 @@ mod tests;
 mod verdict;
 mod visit;
 
-use std::time::Duration;
-
 use futures::future::join_all;
 use jinni_lookup::{Discovery, LookupCache, NoLookup, Template};
 use jinni_net::{DialError, Dialer, Home, Token};
@@ -23,8 +21,6 @@ use self::{
     visit::Round,
 };
 use crate::{serve::ServeArgs, settings};
-
-const LOOKUP_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub struct DoctorArgs {
@@ -95,7 +91,7 @@ impl Grid {
         let dialer = self.discovery.dialer();
         let grid = dialer.identity().grid();
         let cache = LookupCache::start(&self.discovery, Template::default());
-        if let Err(cause) = self.discovery.first_lookup(LOOKUP_PATIENCE).await {
+        if let Err(cause) = self.discovery.first_lookup(Discovery::PATIENCE).await {
             hearing.catch_up();
             let announced = hearing.lookups_of(grid).next().map(|it| it.addresses[0].clone());
             findings.extend([no_lookup(&cause, announced), hearing.judge(&[])]);

@@ -117,6 +117,9 @@ impl Discovery {
         self.0.view.borrow().links.values().map(|link| link.address.clone()).collect()
     }
 
+    /// How long a program waits to hear from its grid when it starts.
+    pub const PATIENCE: Duration = Duration::from_secs(3);
+
     /// Waits until a lookup is connected. It gives up after `patience`, or soon after an answer
     /// that waiting will not change, such as that the lookup speaks another protocol.
     pub async fn first_lookup(&self, patience: Duration) -> Result<(), NoLookup> {
