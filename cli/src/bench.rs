@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use clap::ValueEnum;
-use jinni::{Bytes, Event, Grid, Task, TaskContext, TaskResult};
+use jinni::{Bytes, Grid, Task, TaskContext, TaskResult, event::Event};
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 

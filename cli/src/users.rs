@@ -2,12 +2,9 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use jinni::{
-    GridOptions,
-    jobs::{Jobs, Usage},
-};
+use jinni::{GridOptions, jobs::Jobs};
 use jinni_net::{Home, HomeError, Role, User};
-use jinni_proto::UserId;
+use jinni_proto::{UserId, v1::Usage};
 
 use crate::listing;
 

@@ -41,7 +41,7 @@ impl TaskContext {
     }
 
     /// Sends listeners a value of up to 256 KiB, which they read with
-    /// [`Emitted::downcast`](crate::Emitted::downcast). With none, it costs nothing.
+    /// [`Emitted::downcast`](crate::event::Emitted::downcast). With none, it costs nothing.
     pub fn emit<T: Serialize>(&self, value: T) -> Result<(), Error> {
         let Some(task) = self.listened else { return Ok(()) };
         let refuse = |message| Error::Encoding { task: type_name::<T>(), message };

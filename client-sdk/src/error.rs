@@ -60,7 +60,7 @@ pub enum Error {
     Blob(String),
     /// A party to a group is lost, has failed, or did not send what was waited for.
     #[error(transparent)]
-    Group(#[from] crate::GroupError),
+    Group(#[from] crate::group::GroupError),
     /// A task printed, and this program's stdout is closed or full.
     #[error("cannot print the tasks' output: {0}")]
     Stdout(String),

@@ -161,3 +161,9 @@ impl Drop for Events {
         self.0.close();
     }
 }
+
+impl fmt::Debug for Events {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Events").finish_non_exhaustive()
+    }
+}

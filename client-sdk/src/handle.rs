@@ -1,6 +1,7 @@
 //! The result of one submitted task.
 
 use std::{
+    fmt,
     marker::PhantomData,
     pin::Pin,
     sync::Arc,
@@ -10,13 +11,14 @@ use std::{
 use futures::{FutureExt, channel::oneshot};
 
 use crate::{
-    Error, Submit, TaskId,
+    Error, Grid, Submit, TaskId,
     client::{Answer, Encoder, Lane, Observer},
 };
 
 /// A task that has been started.
 ///
 /// Dropping the handle leaves the task running, except inside a task, where it cancels the child.
+/// Dropping one that came through [`tower::Service`] cancels its task too.
 pub struct TaskHandle<T> {
     answer: oneshot::Receiver<Answer>,
     lane: Arc<Lane>,
@@ -70,5 +72,32 @@ impl<T> Drop for TaskHandle<T> {
         if self.cancels_on_drop {
             self.cancel();
         }
+    }
+}
+
+impl<T> fmt::Debug for TaskHandle<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("TaskHandle").field(&self.id()).finish()
+    }
+}
+
+/// A request is a task, and its response is the task's output. Dropping the future cancels the
+/// task, which is how tower's time-outs and hedges stop work.
+///
+/// The grid is always ready, as it queues whatever is submitted. To push back on callers, add a
+/// concurrency limit.
+impl<T: Submit> tower::Service<T> for Grid {
+    type Response = T::Output;
+    type Error = Error;
+    type Future = TaskHandle<T>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, task: T) -> TaskHandle<T> {
+        let mut handle = self.submit(task);
+        handle.cancels_on_drop = true;
+        handle
     }
 }

@@ -3,9 +3,11 @@
 use std::{fmt, ops::Deref, sync::Arc};
 
 use jinni_lookup::Item;
-use jinni_proto::{Attributes, ServiceId, Value, names};
+pub use jinni_proto::{Attributes, Value};
+use jinni_proto::{ServiceId, names};
 
 use crate::Grid;
+pub use crate::blob::Stored;
 
 /// What a host says of itself.
 #[derive(Clone)]

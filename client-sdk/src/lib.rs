@@ -29,24 +29,27 @@
 //! [`Grid`] is the place to start. Its futures and streams work on any executor, and each has a
 //! blocking form.
 
+#![warn(missing_debug_implementations)]
+
 mod any_task;
+#[allow(missing_debug_implementations, reason = "users cannot name `Packed` or `Handles`")]
 mod blob;
-mod call;
 mod client;
 pub mod command;
 mod context;
 mod error;
-mod event;
+pub mod event;
+#[allow(missing_debug_implementations, reason = "only the macros name these")]
 mod function;
 mod grid;
-mod group;
+pub mod group;
 mod handle;
-mod host;
+pub mod host;
 pub mod jobs;
 mod lookup;
 mod map;
 mod options;
-mod parallel;
+pub mod parallel;
 pub mod placement;
 mod program;
 mod progress;
@@ -56,30 +59,39 @@ pub mod services;
 mod task;
 mod warm;
 
-pub use any_task::{AnyOutput, AnyTask};
-pub use blob::{Blob, Bytes, Shared, Stored};
-pub use call::Call;
-pub use command::{Command, CommandOutput};
+pub use any_task::AnyTask;
+pub use blob::{Blob, Bytes, Shared};
 pub use context::TaskContext;
 pub use error::{Error, FailureKind, TaskFailure};
-pub use event::{Emitted, Event, EventKind, Events, Listener, TaskId};
 pub use grid::{Grid, GridOptions};
-pub use group::{Group, GroupError, Member, Messenger, Party, Running, Values};
 pub use handle::TaskHandle;
-pub use host::{Host, HostInfo};
 pub use jinni_macros::{main, mapper, setup, task};
-pub use jinni_proto::{Attributes, Value};
 pub use lookup::Lookup;
-pub use map::Map;
-pub use parallel::{Mapped, Mapper, Parallel, Reducer, Source};
-pub use progress::Progress;
 pub use task::{Submit, Task, TaskResult};
+
+// Short paths within the crate.
+use self::{
+    command::{Command, CommandOutput},
+    event::{Event, EventKind, Events, Listener, TaskId},
+    host::{Host, HostInfo},
+    results::{AnyOutput, Map},
+};
+
+/// The types in which results come. Few programs need to name them.
+pub mod results {
+    pub use crate::{any_task::AnyOutput, map::Map, progress::Progress};
+}
 
 /// What most programs need: `use jinni::prelude::*`.
 pub mod prelude {
+    #[doc(no_inline)]
     pub use futures::{StreamExt, TryStreamExt};
 
-    pub use crate::{AnyTask, Event, EventKind, Grid, Task, TaskContext, TaskResult};
+    #[doc(no_inline)]
+    pub use crate::{
+        AnyTask, Grid, Task, TaskContext, TaskResult,
+        event::{Event, EventKind},
+    };
 }
 
 /// What the macros expand to. It may change in any release.

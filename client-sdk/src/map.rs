@@ -2,6 +2,7 @@
 
 use std::{
     collections::VecDeque,
+    fmt,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
@@ -166,5 +167,11 @@ impl<I: Iterator<Item: Submit>> Stream for Map<I> {
         let (least, most) = self.tasks.as_ref().map_or((0, Some(0)), Iterator::size_hint);
         let in_flight = self.credit.in_flight();
         (least.saturating_add(in_flight), most.and_then(|most| most.checked_add(in_flight)))
+    }
+}
+
+impl<I> fmt::Debug for Map<I> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Map").field("in_flight", &self.credit.in_flight()).finish_non_exhaustive()
     }
 }

@@ -42,6 +42,7 @@ impl<I: Iterator<Item: Submit>> Map<I> {
 
 /// A map with a progress bar.
 #[must_use = "a map runs only as far as its results are consumed"]
+#[derive(Debug)]
 pub struct Progress<S> {
     results: S,
     bar: ProgressBar,

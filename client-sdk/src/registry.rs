@@ -34,6 +34,7 @@ type Run =
     fn(Packed, TaskContext, &mut Vec<u8>) -> LocalBoxFuture<'_, Result<Handles, (Cause, String)>>;
 
 /// What is known of a task type once the type itself is erased.
+#[derive(Debug)]
 pub struct Registration {
     name: fn() -> &'static str,
     kind: OnceLock<u64>,

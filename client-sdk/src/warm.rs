@@ -20,6 +20,7 @@ use crate::{TaskContext, TaskResult};
 pub static HOOKS: [Hook];
 
 /// What `#[jinni::setup]` registers.
+#[derive(Debug)]
 pub struct Hook {
     /// The function's full path.
     pub name: &'static str,

@@ -65,6 +65,7 @@ impl Value {
     ///
     /// Text that a number would not spell the same way, such as `007` or `3.10`, stays text,
     /// and so does anything in quotes.
+    #[doc(hidden)]
     pub fn infer(text: &str) -> Self {
         let unquoted = |quote| text.strip_prefix(quote)?.strip_suffix(quote);
         if let Some(inner) = unquoted('\'').or_else(|| unquoted('"')) {
@@ -97,6 +98,7 @@ impl Value {
     }
 
     /// Reads the wire form. `None` if it is empty, or of a kind that this release does not know.
+    #[doc(hidden)]
     pub fn from_wire(value: v1::AttributeValue) -> Option<Self> {
         Some(match value.kind? {
             Kind::Flag(flag) => Self::Flag(flag),
@@ -108,6 +110,7 @@ impl Value {
     }
 
     /// The wire form.
+    #[doc(hidden)]
     pub fn into_wire(self) -> v1::AttributeValue {
         let kind = match self {
             Self::Flag(flag) => Kind::Flag(flag),

@@ -26,11 +26,13 @@ macro_rules! uuid_id {
 
         impl $name {
             /// A new id that nothing else has.
+            #[doc(hidden)]
             pub fn random() -> Self {
                 Self(Uuid::new_v4())
             }
 
             /// The id that belongs to a public key, and that no other key can claim.
+            #[doc(hidden)]
             pub fn of_key(public_key: &[u8]) -> Self {
                 let mut bytes = [0; 16];
                 blake3::Hasher::new().update(public_key).finalize_xof().fill(&mut bytes);
@@ -38,11 +40,13 @@ macro_rules! uuid_id {
             }
 
             /// Reads the wire form.
+            #[doc(hidden)]
             pub fn from_wire(bytes: &[u8]) -> Result<Self, BadId> {
                 Uuid::from_slice(bytes).map(Self).map_err(|_| BadId($what))
             }
 
             /// The wire form.
+            #[doc(hidden)]
             pub fn to_wire(self) -> Bytes {
                 Bytes::copy_from_slice(self.0.as_bytes())
             }

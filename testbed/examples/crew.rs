@@ -4,7 +4,11 @@ use std::{env, fs, path::PathBuf, time::Duration};
 
 use anyhow::ensure;
 use clap::Parser;
-use jinni::{Bytes, Member, Party, prelude::*};
+use jinni::{
+    Bytes,
+    group::{Member, Party},
+    prelude::*,
+};
 use serde::{Deserialize, Serialize};
 
 #[derive(Parser)]

@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use jinni::{Member, prelude::*};
+use jinni::{group::Member, prelude::*};
 use jinni_net::{Authority, Dialer, Identity, Interfaces, Listener, Outbox, Role, Server, Token};
 use jinni_proto::v1::{
     HoldReply, HoldRequest,

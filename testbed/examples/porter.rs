@@ -16,7 +16,7 @@
 use std::{path::Path, thread, time::Duration};
 
 use anyhow::{Context, bail, ensure};
-use jinni::{Blob, Bytes, Party, prelude::*};
+use jinni::{Blob, Bytes, group::Party, prelude::*};
 
 fn content(size: usize, seed: u64) -> Bytes {
     let mut bytes = vec![0; size];

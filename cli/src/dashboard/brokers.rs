@@ -30,7 +30,7 @@ pub struct Broker {
 }
 
 pub fn is_unfinished(job: &Job) -> bool {
-    matches!(job.summary.state(), State::Running | State::Paused)
+    matches!(job.state(), State::Running | State::Paused)
 }
 
 impl Broker {

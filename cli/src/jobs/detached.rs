@@ -11,9 +11,9 @@ use futures::{
     executor::{block_on, block_on_stream},
 };
 use jinni::{
-    Command, Grid,
-    command::{Report, Stream},
-    jobs::{DetachOptions, Job, Jobs},
+    Grid,
+    command::{Command, Report, Stream},
+    jobs::{DetachOptions, EndedCommand, Job, Jobs},
 };
 
 use crate::run::collect::{CollectOptions, Collector};
@@ -83,13 +83,14 @@ pub fn fetch(jobs: &Jobs, job: &Job) -> anyhow::Result<u8> {
                 Some(report) => report,
                 None => collector.flush().map(|()| block_on(reports.next()))?,
             };
-            let Some(report) = report.transpose()? else { return Ok(()) };
-            failed += u64::from(match &report {
-                Report::Ended { result: Ok(output), .. } => !output.success(),
-                Report::Ended { result: Err(error), .. } => matches!(error, jinni::Error::Task(_)),
-                Report::Printed { .. } => false,
+            let Some(EndedCommand { index, command, result, .. }) = report.transpose()? else {
+                return Ok(());
+            };
+            failed += u64::from(match &result {
+                Ok(output) => !output.success(),
+                Err(error) => matches!(error, jinni::Error::Task(_)),
             });
-            collector.accept(report)?;
+            collector.accept(Report::Ended { index, command, result })?;
         }
     };
     let collected = collect();
@@ -113,14 +114,13 @@ pub fn logs(jobs: &Jobs, job: &Job, follow: bool) -> anyhow::Result<()> {
     let printed = if collection.has_commands() {
         block_on_stream(collection.commands()).try_for_each(|report| {
             match report? {
-                Report::Ended { result: Ok(output), .. } => {
+                EndedCommand { result: Ok(output), .. } => {
                     output.stdout().copy_to(&mut Shown(Stream::Stdout))?;
                     output.stderr().copy_to(&mut Shown(Stream::Stderr))?;
                 }
-                Report::Ended { index, result: Err(error), .. } => {
+                EndedCommand { index, result: Err(error), .. } => {
                     eprintln!("jinni: task {index} has no output: {error}");
                 }
-                Report::Printed { .. } => {}
             }
             anyhow::Ok(())
         })

@@ -10,8 +10,9 @@ use anyhow::{Context, bail};
 use futures::executor::block_on;
 use jinni::{
     command::Stream,
-    jobs::{Job, JobDetail, Jobs, State},
+    jobs::{Job, Jobs, State},
 };
+use jinni_proto::v1::{JobDetail, job_summary};
 
 use super::detached::Shown;
 
@@ -24,7 +25,7 @@ pub fn wait(jobs: &Jobs, mut job: Job) -> anyhow::Result<()> {
     while !has_ended(&job) {
         sleep(POLL);
         let detail = refresh(jobs, &mut job, &mut { u64::MAX })?;
-        if job.summary.state() == State::Paused && !std::mem::replace(&mut is_told, true) {
+        if job.state() == State::Paused && !std::mem::replace(&mut is_told, true) {
             eprintln!(
                 "jinni: the job is paused: {}",
                 jinni_proto::escape(&detail.waiting.join("; "), &[])
@@ -32,7 +33,7 @@ pub fn wait(jobs: &Jobs, mut job: Job) -> anyhow::Result<()> {
         }
     }
     let id = job.id.short();
-    match (job.summary.state(), job.summary.failed) {
+    match (job.state(), job.summary.failed) {
         (State::Cancelled, _) => bail!("job {id} was cancelled"),
         (State::Broken, _) => bail!("job {id} is broken; see `jinni job {id} show`"),
         (_, 0) => Ok(()),
@@ -58,7 +59,7 @@ pub fn logs(jobs: &Jobs, mut job: Job, follow: bool) -> anyhow::Result<()> {
 }
 
 fn has_ended(job: &Job) -> bool {
-    matches!(job.summary.state(), State::Ended | State::Cancelled | State::Broken)
+    matches!(job.state(), State::Ended | State::Cancelled | State::Broken)
 }
 
 /// Asks the job's broker, or the one that it has moved to, whose output begins anew.
@@ -67,7 +68,7 @@ fn refresh(jobs: &Jobs, job: &mut Job, output_from: &mut u64) -> anyhow::Result<
     loop {
         let trouble = match block_on(jobs.show(job, *output_from)) {
             Ok(mut detail) => match detail.summary.take() {
-                Some(summary) if summary.state() != State::Moved => {
+                Some(summary) if summary.state() != job_summary::State::Moved => {
                     job.summary = summary;
                     return Ok(detail);
                 }

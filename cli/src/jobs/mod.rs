@@ -102,7 +102,7 @@ pub fn manage(args: JobArgs) -> anyhow::Result<u8> {
         Action::Logs { follow } => follow::logs(&jobs, job, follow)?,
         Action::Fetch => return detached::fetch(&jobs, &job),
         Action::Remove => block_on(jobs.remove(&job))?,
-        Action::Cancel if job.summary.state() == jinni::jobs::State::Broken => anyhow::bail!(
+        Action::Cancel if job.state() == jinni::jobs::State::Broken => anyhow::bail!(
             "the job is broken, and its broker tries it again at each start; `jinni job {} remove` ends that",
             job.id.short()
         ),

@@ -5,9 +5,10 @@ use std::{
     time::Duration,
 };
 
-use jinni::jobs::{Job, JobDetail, JobSummary, State};
+use jinni::jobs::{Counts, Job};
 use jinni_proto::UserId;
 use jinni_proto::escape;
+use jinni_proto::v1::{JobDetail, JobSummary, job_summary::State};
 use serde_json::{Value, json};
 
 use crate::listing;
@@ -107,7 +108,7 @@ pub fn detail_json(job: &Job, detail: &JobDetail) -> Value {
 }
 
 pub fn print_detail(job: &Job, detail: &JobDetail) -> anyhow::Result<()> {
-    let JobSummary { succeeded, failed, running, expected, .. } = job.summary;
+    let Counts { succeeded, failed, running, expected, .. } = job.counts();
     let to_come = [succeeded, failed, running].into_iter().fold(expected, u64::saturating_sub);
     let summary = &job.summary;
     field("Job", &job.id.to_string())?;

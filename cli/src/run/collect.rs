@@ -11,8 +11,8 @@ use std::{
 };
 
 use jinni::{
-    Bytes, Command, CommandOutput, Error, FailureKind,
-    command::{Placer, Report, Stream, Trouble, shown},
+    Bytes, Error, FailureKind,
+    command::{Command, CommandOutput, Placer, Report, Stream, Trouble, shown},
 };
 use tempfile::SpooledTempFile;
 
@@ -282,7 +282,7 @@ impl Collector {
 
 fn entry_for(output: &CommandOutput, has_failed: bool) -> Entry {
     let (exit, signal) = (output.code().unwrap_or(0), output.signal().unwrap_or(0));
-    let has_status = (exit, signal) != (0, 0) && output.trouble() != Trouble::TimedOut;
+    let has_status = (exit, signal) != (0, 0) && output.trouble() != Some(Trouble::TimedOut);
     Entry {
         host: output.host().into(),
         started: output.started(),

@@ -13,7 +13,7 @@ use std::{
 };
 
 use anyhow::{Context, bail, ensure};
-use jinni::{Command, command::shown};
+use jinni::command::{Command, shown};
 
 use super::lines::decoded;
 

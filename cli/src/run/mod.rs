@@ -111,7 +111,7 @@ fn on_each_host(
 ) -> anyhow::Result<Vec<Batch>> {
     let hosts = grid.hosts_blocking()?;
     ensure!(!hosts.is_empty(), "there is no host to run on; `jinni hosts` lists the grid's");
-    let start = |(host, number): (&jinni::Host, u64)| {
+    let start = |(host, number): (&jinni::host::Host, u64)| {
         let mut draft = drafts.without_arguments(number);
         if tags_hosts {
             draft.tag = format!("{}\t", shown(host.name().as_bytes())).into();

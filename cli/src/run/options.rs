@@ -3,7 +3,7 @@
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use anyhow::Context;
-use jinni::{Grid, GridOptions, HostInfo};
+use jinni::{Grid, GridOptions, host::HostInfo};
 
 use super::halt::Halt;
 use crate::target::{Target, parse_size};

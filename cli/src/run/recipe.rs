@@ -9,10 +9,7 @@ use std::{
 };
 
 use anyhow::ensure;
-use jinni::{
-    Command,
-    command::{Base, ROOT, inside, shown},
-};
+use jinni::command::{Base, Command, ROOT, inside, shown};
 
 use super::{
     options::RecipeArgs,

@@ -13,7 +13,10 @@ use std::{
 use anyhow::{bail, ensure};
 use futures::{StreamExt, TryStreamExt, executor::block_on, future::join_all, stream};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use jinni::{Blob, Grid, Host, Stored};
+use jinni::{
+    Blob, Grid,
+    host::{Host, Stored},
+};
 
 use self::{
     report::{Acknowledged, Report},

@@ -6,7 +6,10 @@ use std::{
 };
 
 use bytesize::ByteSize;
-use jinni::{Blob, Host, Stored};
+use jinni::{
+    Blob,
+    host::{Host, Stored},
+};
 use jinni_proto::names;
 use serde::Serialize;
 

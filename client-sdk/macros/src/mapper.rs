@@ -62,14 +62,14 @@ pub fn expand(item: &ItemFn, Options { reduce }: Options) -> syn::Result<TokenSt
     let call = function.call(quote!(__context), &arguments);
     let (name, output) = (function.name(), function.output()?);
     let registration = register(name.to_token_stream(), quote!(of_mapper::<#name>()));
-    let reducer = reduce.as_ref().map(|_| quote!(impl ::jinni::Reducer for #name {}));
+    let reducer = reduce.as_ref().map(|_| quote!(impl ::jinni::parallel::Reducer for #name {}));
     let reduce = reduce.map_or(quote!(None), |reduce| quote!(Some(#reduce)));
     Ok(quote! {
         #carrier
         #registration
         #reducer
 
-        impl ::jinni::Mapper for #name {
+        impl ::jinni::parallel::Mapper for #name {
             type Item = #item_type;
             type Output = #output;
 

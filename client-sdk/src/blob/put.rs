@@ -139,6 +139,7 @@ impl Host {
     }
 
     /// [`Host::bandwidth_mbit`], measured now whatever is known.
+    #[doc(hidden)]
     pub async fn measure_bandwidth_mbit(&self) -> Result<f64, Error> {
         self.bandwidth(true).await
     }

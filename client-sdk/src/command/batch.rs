@@ -108,6 +108,7 @@ struct State {
 
 impl Grid {
     /// Runs commands from an iterator that may block, in flat memory, and reports each as it ends.
+    #[doc(hidden)]
     pub fn batch(
         &self,
         commands: impl Iterator<Item = Command> + Send + 'static,

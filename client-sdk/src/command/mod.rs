@@ -1,7 +1,7 @@
 //! Any program that the hosts have, as a task.
 //!
 //! ```no_run
-//! use jinni::{Command, command::Placer};
+//! use jinni::command::{Command, Placer};
 //!
 //! # fn encode(grid: jinni::Grid) -> anyhow::Result<()> {
 //! let command = Command::new("opusenc").args(["a.wav", "a.opus"]).input("a.wav").returns("a.opus");
@@ -15,6 +15,7 @@
 //! never runs on two hosts at once. Its output comes whole, in its result, unless it is submitted
 //! with a listener, which then hears the output as it is written.
 
+#[allow(missing_debug_implementations, reason = "it serves `jinni run` alone")]
 mod batch;
 mod files;
 mod host;
@@ -29,10 +30,15 @@ use prost::Message;
 
 pub(crate) use self::host::Executor;
 use self::paths::{nanos_since_1970, to_wire};
+// For `jinni run` alone.
+#[doc(hidden)]
 pub use self::{
     batch::{Batch, BatchControl, BatchOptions, Report, Stream},
+    paths::{ROOT, shown},
+};
+pub use self::{
     output::{CommandOutput, Contents, Trouble},
-    paths::{ROOT, inside, shown},
+    paths::inside,
     placer::{PlaceError, Placer},
 };
 use crate::{
@@ -163,6 +169,7 @@ impl Command {
     }
 
     /// Names it for logs. `number` is its `JINNI_TASK`, which otherwise counts from 1 in each map.
+    #[doc(hidden)]
     pub fn labelled(mut self, number: u64, title: Vec<u8>, tag: Vec<u8>) -> Self {
         let message = &mut self.message;
         (message.number, message.title, message.tag) = (number, title.into(), tag.into());
@@ -170,13 +177,20 @@ impl Command {
     }
 
     /// The number, title and tag that it was [labelled](Self::labelled) with.
+    #[doc(hidden)]
     pub fn label(&self) -> (u64, &[u8], &[u8]) {
         (self.message.number, &self.message.title, &self.message.tag)
     }
 
     /// The size of its input files.
+    #[doc(hidden)]
     pub fn input_bytes(&self) -> u64 {
         self.message.inputs.iter().flat_map(|file| &file.content).map(v1::Extent::size).sum()
+    }
+
+    /// A command as it was submitted, without the blobs of its files: enough to collect its result.
+    pub(crate) fn from_wire(message: v1::Command) -> Self {
+        Self { message, ..Self::default() }
     }
 
     /// Lets go of its files, which collecting its result does not need.
@@ -186,13 +200,6 @@ impl Command {
             *extent = v1::Extent { blob, length, ..v1::Extent::default() };
         }
         self.blobs = Vec::new();
-    }
-}
-
-/// A command as it was submitted, without the blobs of its files: enough to collect its result.
-impl From<v1::Command> for Command {
-    fn from(message: v1::Command) -> Self {
-        Self { message, ..Self::default() }
     }
 }
 

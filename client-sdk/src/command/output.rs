@@ -8,10 +8,9 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-pub use jinni_proto::v1::command_result::Trouble;
 use jinni_proto::{
     BlobId,
-    v1::{CommandResult, Extent},
+    v1::{CommandResult, Extent, command_result},
 };
 use jinni_store::Content;
 use prost::Message;
@@ -28,6 +27,20 @@ pub struct CommandOutput {
     streams: [Contents; 2],
     /// One for each of the message's files; `None` for a folder.
     files: Vec<Option<Contents>>,
+}
+
+/// What can go wrong with a command, besides its exit status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Trouble {
+    /// It ran past its [time-out](crate::Grid::timeout), and was killed.
+    TimedOut,
+    /// It was killed for lack of memory.
+    OutOfMemory,
+    /// Its host had no room for its output, of which only the start has come.
+    OutputLost,
+    /// It did not make a file that it was to [return](super::Command::returns).
+    NotReturned,
 }
 
 /// Bytes that have reached this machine: in memory, or in a temporary file if there are many.
@@ -87,8 +100,14 @@ impl CommandOutput {
     }
 
     /// What went wrong that its status does not say.
-    pub fn trouble(&self) -> Trouble {
-        self.message.trouble()
+    pub fn trouble(&self) -> Option<Trouble> {
+        match self.message.trouble() {
+            command_result::Trouble::None => None,
+            command_result::Trouble::TimedOut => Some(Trouble::TimedOut),
+            command_result::Trouble::OutOfMemory => Some(Trouble::OutOfMemory),
+            command_result::Trouble::OutputLost => Some(Trouble::OutputLost),
+            command_result::Trouble::NotReturned => Some(Trouble::NotReturned),
+        }
     }
 
     /// How it ended, in words, such as "exit status 2" or "killed for lack of memory".
@@ -127,6 +146,7 @@ impl CommandOutput {
     }
 
     /// The size of its output and its files together.
+    #[doc(hidden)]
     pub fn size(&self) -> u64 {
         self.streams.iter().chain(self.files.iter().flatten()).map(Contents::len).sum()
     }

@@ -72,6 +72,7 @@ struct Target<'a> {
 impl Placer {
     /// For a job that began at `start`, and makes its commands as it goes. A file that has changed
     /// since then is replaced only by a command that was sent it.
+    #[doc(hidden)]
     pub fn since(start: SystemTime) -> Self {
         Self { since: Some(nanos_since_1970(start)), ..Self::default() }
     }

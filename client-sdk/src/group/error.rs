@@ -84,7 +84,7 @@ pub enum GroupError {
     /// The messenger was used after its party's work had ended.
     #[error("this party has left its group")]
     Over,
-    /// The caller is not a task that [`Group::start`](crate::Group::start) started.
+    /// The caller is not a task that [`Group::start`](super::Group::start) started.
     #[error("this task is not a member of a group; start it with Group::start")]
     NotAMember,
 }

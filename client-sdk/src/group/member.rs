@@ -24,7 +24,7 @@ pub struct Member {
 }
 
 impl TaskContext {
-    /// This task's place in the group whose [`start`](crate::Group::start) started it.
+    /// This task's place in the group whose [`start`](super::Group::start) started it.
     pub fn group(&self) -> Result<Member, Error> {
         Ok(CURRENT.lock().clone().ok_or(GroupError::NotAMember)?)
     }

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::Error;
 
-/// One party's way to the others. [`Member`](crate::Member) and [`Running`](crate::Running) both
+/// One party's way to the others. [`Member`](super::Member) and [`Running`](super::Running) both
 /// lead to it.
 ///
 /// Values with one name from one sender are received in the order sent, each once. Once a member

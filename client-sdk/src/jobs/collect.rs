@@ -8,18 +8,19 @@ use std::{
 
 use futures::{Stream, stream};
 use jinni_proto::v1::{
-    self, HostRef, JobEnding, JobPlan, Outcome, Task, failure::Cause, journal_entry::Entry,
+    self, HostRef, JobEnding, JobPlan, Outcome, Task, failure::Cause, job_summary::State,
+    journal_entry::Entry,
 };
 use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 
-use super::{Job, Jobs, State, journal::Source};
+use super::{Job, Jobs, journal::Source};
 use crate::{
     AnyOutput, Command, CommandOutput, Error, Event, EventKind, TaskFailure, TaskId,
     blob::Packed,
-    command::{self, Report},
+    command,
     error::inert,
     registry::{Registration, TASKS},
 };
@@ -42,6 +43,18 @@ pub struct Collection {
     released: u64,
     last_type: Option<&'static Registration>,
     has_ended: bool,
+}
+
+/// One of [`Collection::commands`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct EndedCommand {
+    /// Its place in the input, from 0.
+    pub index: u64,
+    /// Enough of it for a [`Placer`](command::Placer). It cannot be submitted again.
+    pub command: Command,
+    /// Its result.
+    pub result: Result<CommandOutput, Error>,
 }
 
 enum News {
@@ -151,6 +164,7 @@ impl Collection {
     }
 
     /// What its tasks have printed, and nothing else. Any program can read this.
+    #[doc(hidden)]
     pub fn printed(
         mut self,
     ) -> impl Stream<Item = Result<(command::Stream, crate::Bytes), Error>> + Unpin {
@@ -177,7 +191,7 @@ impl Collection {
     }
 
     /// Each command with its result, in the order that they ended.
-    pub fn commands(self) -> impl Stream<Item = Result<Report, Error>> + Unpin {
+    pub fn commands(self) -> impl Stream<Item = Result<EndedCommand, Error>> + Unpin {
         Box::pin(stream::unfold(self, |mut this| async move {
             loop {
                 let report = match this.next().await? {
@@ -190,17 +204,17 @@ impl Collection {
         }))
     }
 
-    async fn report(&mut self, outcome: Outcome) -> Result<Report, Error> {
+    async fn report(&mut self, outcome: Outcome) -> Result<EndedCommand, Error> {
         let (index, unreadable) =
             (outcome.id, || Error::Job("the job's tasks are no commands".into()));
         let task =
             self.tasks.remove(&index).filter(|_| self.has_commands()).ok_or_else(unreadable)?;
         let body = Outcome { value: task.body, large_value: task.large_body, ..Outcome::default() };
         let body = self.value(&command::REGISTRATION, body).await?.bytes;
-        let command = Command::from(v1::Command::decode(body).map_err(|_| unreadable())?);
+        let command = Command::from_wire(v1::Command::decode(body).map_err(|_| unreadable())?);
         let result =
             self.value(&command::REGISTRATION, outcome).await.and_then(CommandOutput::decode);
-        Ok(Report::Ended { index, command, result })
+        Ok(EndedCommand { index, command, result })
     }
 
     async fn output(&mut self, outcome: Outcome) -> Result<AnyOutput, Error> {

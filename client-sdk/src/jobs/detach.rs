@@ -78,6 +78,7 @@ impl Grid {
     }
 
     /// [`Grid::detach_with`], for tasks whose making may fail. After an error there is no job.
+    #[doc(hidden)]
     pub async fn try_detach<T: Submit, E: From<Error>>(
         &self,
         tasks: impl IntoIterator<Item = Result<T, E>>,

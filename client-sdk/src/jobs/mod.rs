@@ -21,44 +21,34 @@
 mod brokers;
 mod collect;
 mod detach;
+mod job;
 mod journal;
 
 use std::{collections::HashMap, fmt, sync::Arc};
 
 use futures::TryStreamExt;
+pub use jinni_proto::JobId;
 use jinni_proto::v1::{
-    CancelJob, JobRef, JobsRequest, ReleaseJob, ShowJob, detached_client::DetachedClient,
-    jobs_client::JobsClient,
-};
-pub use jinni_proto::{
-    JobId,
-    v1::{FailedTask, HostShare, JobDetail, JobSummary, Stint, Usage, job_summary::State},
+    CancelJob, JobDetail, JobSummary, JobsRequest, ReleaseJob, ShowJob, Usage,
+    detached_client::DetachedClient, jobs_client::JobsClient,
 };
 
 use self::brokers::{Brokers, Survey};
-pub use self::{brokers::Unanswered, collect::Collection, detach::DetachOptions};
+pub use self::{
+    brokers::Unanswered,
+    collect::{Collection, EndedCommand},
+    detach::DetachOptions,
+    job::{Counts, Job, State},
+};
 use crate::{Error, Grid, GridOptions, client::Engine};
 
-/// Lists, shows and cancels jobs. It starts none, and keeps its connections for the next call.
+/// Lists, collects and cancels jobs. It starts none, and keeps its connections for the next call.
 ///
 /// All text in its answers is other people's, and may hold anything.
 #[derive(Clone)]
 pub struct Jobs {
     engine: Arc<Engine>,
     brokers: Arc<Brokers>,
-}
-
-/// A job, and where it is.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Job {
-    /// Its id.
-    pub id: JobId,
-    /// The name of the broker that has it.
-    pub broker: String,
-    /// What that broker said of it.
-    pub summary: JobSummary,
-    item: Arc<jinni_lookup::Item>,
 }
 
 /// What the grid's brokers said, together.
@@ -130,6 +120,7 @@ impl Jobs {
     }
 
     /// What each user has of the grid, over all brokers.
+    #[doc(hidden)]
     pub async fn usage(&self) -> Result<Answers<Usage>, Error> {
         let tally = |broker| async {
             JobsClient::new(broker).tally(JobsRequest {}).await?.into_inner().try_collect().await
@@ -171,6 +162,7 @@ impl Jobs {
     }
 
     /// All that its broker now knows of a job, less its output before the offset `output_from`.
+    #[doc(hidden)]
     pub async fn show(&self, job: &Job, output_from: u64) -> Result<JobDetail, Error> {
         let request = ShowJob { job: Some(job.reference()), output_from };
         let show = |broker| async {
@@ -254,24 +246,6 @@ fn held(item: Arc<jinni_lookup::Item>, summaries: Vec<JobSummary>) -> impl Itera
         let id = JobId::from_wire(&summary.id).ok()?;
         Some(Job { id, broker: item.name(), summary, item: item.clone() })
     })
-}
-
-impl Job {
-    /// Whether it ended with no task, as a program does that only detaches another job.
-    pub fn is_empty(&self) -> bool {
-        !self.summary.detached && self.summary.expected == 0 && self.summary.state() == State::Ended
-    }
-
-    fn require_detached(&self) -> Result<(), Error> {
-        let id = self.id.short();
-        let error =
-            || Error::Job(format!("job {id} is not detached, so its own client gets its results"));
-        self.summary.detached.then_some(()).ok_or_else(error)
-    }
-
-    fn reference(&self) -> JobRef {
-        JobRef { user: self.summary.user.clone(), id: self.id.to_wire() }
-    }
 }
 
 impl fmt::Debug for Jobs {

@@ -32,6 +32,7 @@ pub(super) struct Chunk<M> {
 
 /// The items of one chunk.
 #[derive(Serialize, Deserialize)]
+#[allow(missing_debug_implementations, reason = "users cannot name it")]
 pub enum Items {
     /// Numbers, which the host counts out.
     Range(u64, u64),

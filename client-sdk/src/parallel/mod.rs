@@ -7,6 +7,7 @@ mod source;
 mod tree;
 
 use std::{
+    fmt,
     future::poll_fn,
     iter::Fuse,
     ops::Range,
@@ -138,6 +139,12 @@ impl<S: Source> Parallel<S> {
     }
 }
 
+impl<S> fmt::Debug for Parallel<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Parallel").field("grid", &self.grid).finish_non_exhaustive()
+    }
+}
+
 /// The outputs of [`Parallel::map`]. Dropping it cancels what is unfinished.
 #[must_use = "a map runs only as far as its results are consumed"]
 pub struct Mapped<S, M: Mapper> {
@@ -167,5 +174,11 @@ impl<S: Source, M: Mapper<Item = S::Item>> Stream for Mapped<S, M> {
                 None => return Poll::Ready(None),
             }
         }
+    }
+}
+
+impl<S, M: Mapper> fmt::Debug for Mapped<S, M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Mapped").finish_non_exhaustive()
     }
 }

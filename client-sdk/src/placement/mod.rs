@@ -19,16 +19,22 @@ mod division;
 mod outpost;
 mod report;
 mod roster;
+#[allow(missing_debug_implementations, reason = "only the testbed names its types")]
 mod scheduler;
 mod settings;
 mod stream;
 
+// For the simulation in the testbed.
 pub use self::{
-    division::{Profile, divide, performance_values, sending_order},
+    division::Profile,
     report::{HostReport, Report},
-    scheduler::{Action, Assignment, HostId, Scheduler},
     settings::{Order, Placement, Policy, SettingError, Weights},
     stream::Placed,
+};
+#[doc(hidden)]
+pub use self::{
+    division::{divide, performance_values, sending_order},
+    scheduler::{Action, Assignment, HostId, Scheduler},
 };
 use crate::{Error, Grid, Submit};
 

@@ -2,6 +2,7 @@
 
 use std::{
     collections::VecDeque,
+    fmt,
     pin::Pin,
     task::{Context, Poll},
     time::{Duration, Instant},
@@ -260,5 +261,11 @@ impl<T: Submit, E: From<Error>> Stream for Placed<'_, T, E> {
     fn size_hint(&self) -> (usize, Option<usize>) {
         let left = self.scheduler.unfinished() + self.ready.len();
         (left, Some(left))
+    }
+}
+
+impl<T, E> fmt::Debug for Placed<'_, T, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Placed").finish_non_exhaustive()
     }
 }

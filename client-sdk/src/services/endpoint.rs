@@ -1,6 +1,7 @@
 //! One published gRPC server, as a tower service that is ready only while the server answers.
 
 use std::{
+    fmt,
     pin::pin,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -103,6 +104,14 @@ impl Service<http::Request<Body>> for Endpoint {
             };
             Err(Status::unavailable(format!("lost the server at {address}: {cause}")))
         })
+    }
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Endpoint")
+            .field("is_reachable", &self.link.borrow().is_some())
+            .finish_non_exhaustive()
     }
 }
 

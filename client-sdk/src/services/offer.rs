@@ -1,5 +1,7 @@
 //! A service that is about to be published.
 
+use std::fmt;
+
 use jinni_lookup::Item;
 pub use jinni_net::GrpcService;
 use jinni_net::Server;
@@ -74,6 +76,12 @@ impl Offer {
         check_own(attributes)?;
         self.item.check().map_err(refused)?;
         Ok(self.item.clone())
+    }
+}
+
+impl fmt::Debug for Offer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Offer").field("types", &self.item.types).finish_non_exhaustive()
     }
 }
 

@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use jinni::{Command, Error, EventKind, FailureKind, command::Trouble};
+use jinni::{
+    Error, FailureKind,
+    command::{Command, Trouble},
+    event::EventKind,
+};
 
 use crate::grid;
 
@@ -36,7 +40,7 @@ fn a_command_that_cannot_start_is_an_error_and_one_that_times_out_is_not() {
         assert!(error.to_string().contains("no-such-program"), "{error}");
     }
     let output = grid.submit(Command::new("sleep").arg("300")).wait().unwrap();
-    assert_eq!(output.trouble(), Trouble::TimedOut);
+    assert_eq!(output.trouble(), Some(Trouble::TimedOut));
 }
 
 #[test]

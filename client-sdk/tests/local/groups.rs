@@ -3,7 +3,11 @@
 use std::time::Duration;
 
 use futures::executor::block_on;
-use jinni::{Bytes, Error, GroupError, Party, prelude::*};
+use jinni::{
+    Bytes, Error,
+    group::{GroupError, Party},
+    prelude::*,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::grid;
@@ -65,7 +69,7 @@ impl Task for Part {
     }
 }
 
-fn start(part: fn() -> Part) -> jinni::Running<Part> {
+fn start(part: fn() -> Part) -> jinni::group::Running<Part> {
     grid().allocate_blocking(1).unwrap().start(|_| part()).unwrap()
 }
 

@@ -1,6 +1,6 @@
 use std::{fs, path::PathBuf, time::Duration};
 
-use jinni::{Error, FailureKind, Value, prelude::*};
+use jinni::{Error, FailureKind, host::Value, prelude::*};
 use serde::{Deserialize, Serialize};
 
 use crate::{

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
-use jinni::{Grid, HostInfo};
+use jinni::{Grid, host::HostInfo};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 

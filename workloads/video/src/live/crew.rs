@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use jinni::{Error, Grid, Group, GroupError, HostInfo, Party, Running};
+use jinni::{
+    Error, Grid,
+    group::{Group, GroupError, Party, Running},
+    host::HostInfo,
+};
 use tokio::time::timeout;
 
 use super::{

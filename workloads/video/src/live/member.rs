@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, ops::Range, thread};
 
 use futures::{FutureExt, executor::block_on};
-use jinni::{Member, Party, Task, TaskContext, TaskResult};
+use jinni::{
+    Task, TaskContext, TaskResult,
+    group::{Member, Party},
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{Encoder, Format, Kind, Part, Picture, Reference, Settings, Strip, journal::Journal};
