@@ -7,6 +7,7 @@ mod account;
 mod adoption;
 mod client_frames;
 mod conduct;
+mod contention;
 mod fleet;
 mod holding;
 mod host;

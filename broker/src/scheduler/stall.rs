@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use jinni_proto::v1::{Stalled, from_broker};
 
 use super::{
-    Action, Scheduler,
+    Action, Scheduler, contention,
     host::{Host, Objection},
     lane::{Lane, Stall},
 };
@@ -14,11 +14,12 @@ use super::{
 const STALL_NOTICE: Duration = Duration::from_secs(1);
 const MAX_HOSTS_EXPLAINED: usize = 50;
 const CONTENDED: &str = "parents that wait for their children hold the resources that those children \
-    need; if they all do, this never ends, so reserve for the children alone";
+    need; they start when such a parent ends";
 
 impl Scheduler {
     pub(super) fn explain_stalls(&mut self, now: Instant) {
         let hosts = Some(self.hosts.len() + self.unreachable.len());
+        let victim = self.deadlock_victim();
         for key in self.turns.iter() {
             let contended = self.is_contended(&self.lanes[&key]);
             let Some(lane) = self.lanes.get_mut(&key) else { continue };
@@ -27,9 +28,15 @@ impl Scheduler {
                 continue;
             }
             let stall = lane.stall.get_or_insert(Stall { since: now, explained_for: None });
-            if now - stall.since < STALL_NOTICE
-                || std::mem::replace(&mut stall.explained_for, hosts) == hosts
-            {
+            if now - stall.since < STALL_NOTICE {
+                continue;
+            } else if victim == Some(key) {
+                lane.stall = None;
+                let (reason, lane, job) = (contention::verdict(lane), lane.number, lane.job);
+                let stalled = Stalled { lane, reason, deadlocked: true, contended };
+                self.actions.push(Action::ToClient(job, from_broker::Frame::Stalled(stalled)));
+                continue;
+            } else if std::mem::replace(&mut stall.explained_for, hosts) == hosts {
                 continue;
             }
             let lane = &self.lanes[&key];
@@ -41,22 +48,6 @@ impl Scheduler {
             let stalled = Stalled { lane: lane.number, reason, deadlocked, contended };
             self.actions.push(Action::ToClient(lane.job, from_broker::Frame::Stalled(stalled)));
         }
-    }
-
-    /// Whether children need a resource that, on every host, only waiting parents hold. That ends
-    /// if some parent can finish without it, which the broker cannot know.
-    pub(super) fn is_contended(&self, Lane { policy, eligible, .. }: &Lane) -> bool {
-        let is_tied_up = |id| {
-            let host: &Host = &self.hosts[id];
-            policy.resources.iter().any(|(name, needed)| {
-                let mut holders =
-                    host.holdings().filter(|(_, it)| it.policy.resources.contains_key(name));
-                policy.is_held_above(name)
-                    && host.unreserved(name) < *needed
-                    && holders.all(|(_, holding)| holding.unsuspended() == 0)
-            })
-        };
-        !eligible.is_empty() && eligible.iter().all(is_tied_up)
     }
 
     pub(super) fn stall_reason(&self, lane: &Lane) -> String {

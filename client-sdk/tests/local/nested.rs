@@ -208,6 +208,32 @@ fn a_child_that_only_its_ancestors_block_fails_and_one_that_fits_runs() {
     assert!(error.contains("ancestors hold its memory_gib"), "{error}");
 }
 
+/// Once its sibling has started too, it submits a child that needs this much memory.
+#[jinni::task]
+async fn rival(cx: TaskContext, own: PathBuf, other: PathBuf, gib: f64) -> TaskResult<u64> {
+    // Having had a child, it lends its slot while it sleeps.
+    cx.grid().submit(Act::Touch(own)).await?;
+    while !other.exists() {
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+    Ok(cx.grid().memory_gib(gib).submit(Square(2)).await?)
+}
+
+#[test]
+fn of_siblings_that_hold_what_their_children_need_one_fails_and_the_other_goes_on() {
+    let (grid, folder) = (grid().quiet(), tempfile::tempdir().unwrap());
+    let gib = 0.4 * grid.hosts_blocking().unwrap()[0].info().number("memory_gib").unwrap();
+    let [a, b] = ["a", "b"].map(|name| folder.path().join(name));
+    let parents = [rival(a.clone(), b.clone(), gib), rival(b, a, gib)];
+    let results = grid.memory_gib(gib).timeout(Duration::from_secs(60)).map(parents).blocking();
+    let mut results = Vec::from_iter(results.map(|it| it.map_err(|error| error.to_string())));
+    results.sort();
+    assert!(
+        matches!(&results[..], [Ok(4), Err(error)] if error.contains("the memory_gib that the task needs is held")),
+        "{results:?}"
+    );
+}
+
 #[test]
 fn an_at_most_once_child_needs_an_at_most_once_parent() {
     let grid = grid();

@@ -5,7 +5,7 @@ use jinni_proto::{
     v1::{Cancel, Reservation},
 };
 
-use super::*;
+use super::{shares::another_job, *};
 
 fn gpus(count: f64) -> Policy {
     Policy { resources: [("gpus".into(), amount(count))].into(), ..Policy::default() }
@@ -146,9 +146,13 @@ fn waiting_parents(gpus_in_all: i32) -> (Rig, ServiceId) {
         rig.suspend(host);
         rig.held.get_mut(&host).unwrap().rotate_left(1);
     }
-    let ancestors = vec![Reservation { host: host.to_wire(), resources: gpus(1.0).resources }];
-    rig.open_with(1, Policy { depth: 1, ancestors, ..gpus(1.0) });
+    rig.open_with(1, below_a_gpu(host, gpus(1.0)));
     (rig, host)
+}
+
+fn below_a_gpu(host: ServiceId, policy: Policy) -> Policy {
+    let ancestors = vec![Reservation { host: host.to_wire(), resources: gpus(1.0).resources }];
+    Policy { depth: 1, ancestors, ..policy }
 }
 
 #[test]
@@ -166,4 +170,48 @@ fn children_that_waiting_parents_crowd_out_say_so() {
     rig.submit(1, 1);
     rig.wait(5 * SECOND);
     assert!(matches!(&rig.notices[..], [notice] if notice.starts_with("parents that wait")));
+}
+
+/// Starts the job of another parent's children, with one child.
+fn another_family(rig: &mut Rig, policy: Policy) {
+    another_job(rig, rig.user);
+    rig.open_with(1, policy);
+    rig.submit(1, 1);
+}
+
+fn verdicts(rig: &Rig) -> usize {
+    rig.notices.iter().filter(|notice| notice.starts_with("the gpus that the task needs")).count()
+}
+
+#[test]
+fn when_every_parent_is_crowded_out_one_lane_of_children_fails() {
+    let (mut rig, host) = waiting_parents(2);
+    rig.submit(1, 1);
+    another_family(&mut rig, below_a_gpu(host, gpus(1.0)));
+    for _ in 0..50 {
+        if verdicts(&rig) == 0 {
+            rig.wait(SECOND / 10);
+        }
+    }
+    assert_eq!(verdicts(&rig), 1);
+    rig.client_says(to_broker::Frame::Close(CloseLane { lane: 1, keep: false })).unwrap();
+    rig.wait(60 * SECOND);
+    assert_eq!(verdicts(&rig), 1);
+    rig.answer(host, SECOND, None);
+    assert_eq!(rig.holds(host), [1, 2]);
+}
+
+#[test]
+fn no_child_fails_while_a_parent_may_yet_end() {
+    // One parent has two lanes of children, and the other waits for something else.
+    let (mut rig, host) = waiting_parents(2);
+    rig.submit(1, 1);
+    rig.open_with(2, below_a_gpu(host, gpus(0.5)));
+    rig.submit(2, 1);
+    rig.wait(60 * SECOND);
+    // Both crowded families may descend from one parent, since a third is running.
+    another_family(&mut rig, below_a_gpu(host, Policy::default()));
+    another_family(&mut rig, below_a_gpu(host, gpus(1.0)));
+    rig.wait(60 * SECOND);
+    assert_eq!((rig.holds(host), verdicts(&rig)), (vec![0, 1, 4], 0));
 }

@@ -3,7 +3,7 @@
 use super::*;
 
 /// Starts another job, which the rig speaks for from now on.
-fn another_job(rig: &mut Rig, user: UserId) {
+pub(super) fn another_job(rig: &mut Rig, user: UserId) {
     rig.job = JobKey::unique();
     let start = Start { job: JobId::random().to_wire(), name: "other".into(), ..Start::default() };
     rig.scheduler
