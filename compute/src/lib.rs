@@ -8,6 +8,7 @@ mod family;
 mod gpus;
 mod guest;
 mod host;
+mod janitor;
 mod lane;
 mod litter;
 mod platform;

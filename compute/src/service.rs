@@ -25,6 +25,7 @@ use tonic::{Request, Response, Status, Streaming};
 use crate::{
     confine, guest,
     host::{Adjustment, Event, Host, SessionId, Survey},
+    janitor::Janitor,
     litter,
 };
 
@@ -95,11 +96,14 @@ pub struct Compute {
     store: Store,
     streams: TaskTracker,
     _host: Arc<AbortOnDropHandle<()>>,
+    _janitor: Option<Arc<Janitor>>,
 }
 
 impl Compute {
     /// Opens the host's folder, and waits for work.
     pub fn start(options: ComputeOptions, surroundings: Surroundings) -> io::Result<Self> {
+        // A machine with no shell still computes.
+        let janitor = options.is_temporary.then(|| Janitor::start(&options.folder).ok()).flatten();
         // What an earlier run's tasks left.
         litter::remove(&options.scratch());
         fs::create_dir_all(options.scratch())?;
@@ -111,6 +115,7 @@ impl Compute {
             store,
             streams: TaskTracker::new(),
             _host: Arc::new(AbortOnDropHandle::new(tokio::spawn(host.run(inbox)))),
+            _janitor: janitor.map(Arc::new),
         })
     }
 

@@ -1,10 +1,14 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs,
+    io::{BufRead, BufReader},
+    os::unix::process::CommandExt,
     path::{Path, PathBuf},
+    process::{Command, Stdio},
 };
 
 use jinni::prelude::*;
+use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::{grid, tasks::Act, wait_until};
 
@@ -42,6 +46,29 @@ fn an_embedded_grid_leaves_no_files() {
     let (.., folder) = grid().submit(Surroundings).wait().unwrap();
     let root = folder.ancestors().find(|it| it.parent() == Some(&std::env::temp_dir())).unwrap();
     assert!(!root.exists());
+}
+
+#[test]
+fn nor_does_one_that_is_killed_before_its_first_task() {
+    const CHILD: &str = "JINNI_TEST_CHILD";
+    if std::env::var_os(CHILD).is_some() {
+        let _grid = grid();
+        eprintln!("ready");
+        std::io::stdin().read_line(&mut String::new()).unwrap();
+        return;
+    }
+    let folder = tempfile::Builder::new().prefix("a $b\n").tempdir().unwrap();
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args(["runners::nor_does_one_that_is_killed", "--nocapture"]);
+    command.env(CHILD, "1").env("TMPDIR", folder.path()).process_group(0);
+    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    assert!(BufReader::new(child.stderr.take().unwrap()).lines().any(|it| it.unwrap() == "ready"));
+    let entries = || fs::read_dir(&folder).unwrap().count();
+    assert_eq!(entries(), 1);
+    kill_process_group(Pid::from_child(&child), Signal::KILL).unwrap();
+    child.wait().unwrap();
+    wait_until(|| entries() == 0);
 }
 
 pub fn stuck_with_child(folder: &Path) -> Act {
