@@ -90,7 +90,11 @@ impl AnyOutput {
         self.task.output_type == TypeId::of::<O>()
     }
 
-    /// The output. Any type but the task's own output type is an error.
+    /// The output.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Encoding`] for any type but the task's own output type.
     pub fn downcast<O: DeserializeOwned + 'static>(&self) -> Result<O, Error> {
         if !self.is::<O>() {
             return Err(self.task.encoding_error(format!("its output is no {}", type_name::<O>())));

@@ -28,6 +28,10 @@ impl TaskContext {
     ///
     /// While this task waits for them it gives up its slot. They have its priority and no other
     /// of its options, and those that are unfinished when it ends are cancelled.
+    ///
+    /// # Panics
+    ///
+    /// If this runner cannot start its client, for want of threads or descriptors.
     pub fn grid(&self) -> Grid {
         self.station.grid()
     }
@@ -42,6 +46,10 @@ impl TaskContext {
 
     /// Sends listeners a value of up to 256 KiB, which they read with
     /// [`Emitted::downcast`](crate::event::Emitted::downcast). With none, it costs nothing.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Encoding`] if anyone listens, and the value is too large or cannot be serialized.
     pub fn emit<T: Serialize>(&self, value: T) -> Result<(), Error> {
         let Some(task) = self.listened else { return Ok(()) };
         let refuse = |message| Error::Encoding { task: type_name::<T>(), message };

@@ -49,7 +49,7 @@ pub enum Error {
     /// No job has this id, or the job cannot do what was asked of it.
     #[error("{0}")]
     Job(String),
-    /// No host can take the task, and none will come that can.
+    /// No host can take the task, and waiting would not help.
     #[error("{0}")]
     NoHost(String),
     /// A service cannot be published or looked for as it is described.

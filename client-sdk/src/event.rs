@@ -1,4 +1,29 @@
 //! What happens to a task, as listeners and streams hear it.
+//!
+//! | For | A closure, or any [`Listener`] | A stream of [`Events`] |
+//! |---|---|---|
+//! | One task | [`Grid::submit_with`] | [`Grid::submit_watched`] |
+//! | Every task of a view | [`Grid::with_listener`] | [`Grid::with_events`] |
+//!
+//! ```
+//! use jinni::prelude::*;
+//!
+//! #[jinni::task]
+//! fn halves(cx: TaskContext) {
+//!     cx.progress(0.5);
+//! }
+//!
+//! let (_handle, events) = Grid::local_blocking()?.submit_watched(halves());
+//! let heard: Vec<_> = events.blocking().map(|event| event.kind).collect();
+//! use EventKind::{Progress, Queued, Started, Succeeded};
+//! assert!(matches!(heard[..], [Queued, Started { .. }, Progress(0.5), Succeeded(_)]));
+//! # Ok::<(), jinni::Error>(())
+//! ```
+//!
+//! [`Grid::submit_with`]: crate::Grid::submit_with
+//! [`Grid::submit_watched`]: crate::Grid::submit_watched
+//! [`Grid::with_listener`]: crate::Grid::with_listener
+//! [`Grid::with_events`]: crate::Grid::with_events
 
 use std::{
     any::type_name,

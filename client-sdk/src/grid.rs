@@ -2,11 +2,12 @@
 
 use std::{fmt, sync::Arc};
 
-use jinni_lookup::{Filter, Item};
+use jinni_lookup::Item;
 
 use crate::{
     Error, Events, Host, HostInfo, Listener, Lookup, Map, Submit, TaskHandle,
     client::{Client, Engine, Lane, Observer, Spec},
+    filter,
     map::Order,
     program,
     runner::block_on,
@@ -15,6 +16,9 @@ use crate::{
 /// A connection to a grid, with a choice of hosts and options. Clones share the connection.
 ///
 /// When the last clone, handle and map are gone, unfinished tasks are cancelled.
+///
+/// [`submit`](Self::submit) and [`map`](Self::map) run tasks, and cannot fail: whatever goes wrong
+/// is that task's result. [`on`](Self::on) and the options after it say where and how.
 #[derive(Clone)]
 pub struct Grid {
     /// The lane for single tasks.
@@ -22,7 +26,7 @@ pub struct Grid {
     pub(crate) observer: Option<Arc<Observer>>,
 }
 
-/// Where to find a grid, for [`Grid::open`].
+/// Where to find a grid, for [`Grid::open`]. Start from the default, and set fields.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct GridOptions {
@@ -45,17 +49,32 @@ impl Grid {
     /// Connects to the grid that this machine has joined, or fails with the reason.
     ///
     /// On a machine that has joined none, it starts an embedded grid and says so on stderr.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unreachable`] if the grid does not answer within a few seconds, [`Error::Refused`]
+    /// if it will not have this machine, [`Error::Setup`] if the state folder or its token is
+    /// unusable, and [`Error::MissingMain`].
     pub async fn connect() -> Result<Self, Error> {
         Self::open(GridOptions::default()).await
     }
 
     /// Starts an embedded grid: lookup, broker and one host in this process, with no socket that
     /// anything else could reach. It works inside `cargo test`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Setup`] if it cannot make its temporary folder, and [`Error::MissingMain`].
     pub async fn local() -> Result<Self, Error> {
         Self::open(GridOptions { local: true, ..GridOptions::default() }).await
     }
 
     /// [`Grid::connect`], with options.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Grid::connect`]. [`GridOptions::lookups`] is an [`Error::Setup`] if one is
+    /// malformed, or if this machine has joined no grid.
     pub async fn open(options: GridOptions) -> Result<Self, Error> {
         program::is_test_harness()?;
         Ok(Self::new(&Client::connected(Engine::start(options).await?).await?, Spec::default()))
@@ -112,6 +131,10 @@ impl Grid {
 
     /// Proxies for the hosts that the broker knows and this view accepts, by name. Each keeps this
     /// view's options, and runs tasks with no broker in the path.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unreachable`] if no broker answers.
     pub async fn hosts(&self) -> Result<Vec<Host>, Error> {
         let route = self.engine().route.clone();
         self.proxies(self.engine().run(async move { route.brokers_hosts().await }).await?)
@@ -152,7 +175,7 @@ impl Grid {
     pub(crate) fn proxies(&self, items: Vec<Arc<Item>>) -> Result<Vec<Host>, Error> {
         program::is_test_harness()?;
         let spec = self.spec();
-        let filter = Filter::parse(&spec.filter).map_err(|it| Error::Filter(it.to_string()))?;
+        let filter = filter::parse(&spec.filter)?;
         let infos =
             items.into_iter().filter(|it| filter.matches(&it.attributes)).map(HostInfo::new);
         let accepted = infos.filter(|info| spec.accepts(info));

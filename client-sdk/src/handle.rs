@@ -15,7 +15,7 @@ use crate::{
     client::{Answer, Encoder, Lane, Observer},
 };
 
-/// A task that has been started.
+/// A task that has been started, and a future of its result.
 ///
 /// Dropping the handle leaves the task running, except inside a task, where it cancels the child.
 /// Dropping one that came through [`tower::Service`] cancels its task too.
@@ -39,6 +39,10 @@ impl<T: Submit> TaskHandle<T> {
 
     /// Blocks until the task ends, for code that is not async. Inside a task, this frees the slot
     /// just as awaiting does.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Task`] if the task failed on its host. Any other error says why it has no result.
     pub fn wait(self) -> Result<T::Output, Error> {
         crate::runner::block_on(self)
     }

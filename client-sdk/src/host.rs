@@ -1,4 +1,19 @@
 //! Hosts, as a program sees them and calls them directly.
+//!
+//! [`Grid::hosts`] asks the broker for them. [`Lookup::hosts`](crate::Lookup::hosts) asks the
+//! lookups, and works on a grid that has no broker.
+//!
+//! ```
+//! #[jinni::task]
+//! fn whereabouts(cx: jinni::TaskContext) -> String {
+//!     cx.host_name().into()
+//! }
+//!
+//! for host in jinni::Grid::local_blocking()?.hosts_blocking()? {
+//!     assert_eq!(host.submit(whereabouts()).wait()?, host.name());
+//! }
+//! # Ok::<(), jinni::Error>(())
+//! ```
 
 use std::{fmt, ops::Deref, sync::Arc};
 

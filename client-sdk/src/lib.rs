@@ -1,33 +1,70 @@
 //! Run Rust tasks on every machine of a LAN.
 //!
+//! # The easy route
+//!
+//! Put [`#[jinni::task]`](task) on a function and [`#[jinni::main]`](main) on `main`. Calling the
+//! function then builds a task, and a [`Grid`] runs it.
+//!
 //! ```no_run
 //! use jinni::prelude::*;
 //!
-//! #[derive(serde::Serialize, serde::Deserialize)]
-//! struct Square(u64);
-//!
 //! #[jinni::task]
-//! impl Task for Square {
-//!     type Output = u64;
-//!     async fn execute(self, _: TaskContext) -> TaskResult<u64> {
-//!         Ok(self.0 * self.0)
-//!     }
+//! fn square(n: u64) -> u64 {
+//!     n * n
 //! }
 //!
 //! #[jinni::main]
-//! async fn main() -> anyhow::Result<()> {
+//! async fn main() -> Result<(), jinni::Error> {
 //!     let grid = Grid::connect().await?;
-//!     let squares: Vec<u64> = grid.map((0..1000).map(Square)).try_collect().await?;
-//!     println!("{}", squares.iter().sum::<u64>());
+//!     let one = grid.submit(square(7)).await?;
+//!     let many: Vec<u64> = grid.map((0..1000).map(square)).try_collect().await?;
+//!     println!("{one} {}", many.len());
 //!     Ok(())
 //! }
 //! ```
 //!
-//! The program's own executable travels to each host, once, and serves tasks there in place of
-//! running `main`. A task runs at least once, and its result is delivered exactly once.
+//! [`Grid::connect`] finds the grid that this machine has joined. On a machine that has joined none
+//! the tasks run here, so there is nothing to set up. The program's own executable travels to each
+//! host, once, and serves tasks there in place of running `main`. Any crate works inside a task.
 //!
-//! [`Grid`] is the place to start. Its futures and streams work on any executor, and each has a
-//! blocking form.
+//! A task runs **at least once**, and its result is delivered **exactly once**, so make tasks safe
+//! to repeat. [`Error`] lists what can go wrong.
+//!
+//! # Going further
+//!
+//! | To | See |
+//! |---|---|
+//! | Make a task of a struct, or mix types in a batch | [`Task`], [`AnyTask`] |
+//! | Choose hosts, reserve cores or GPUs, set time-outs and retries | [`Grid::on`] and the options after it |
+//! | Send bulk data, or one value to many tasks | [`Bytes`], [`Blob`], [`Shared`] |
+//! | Submit tasks from a task | [`TaskContext::grid`] |
+//! | Keep a model loaded between tasks | [`TaskContext::warm`], [`#[jinni::setup]`](setup) |
+//! | Map and reduce over items too small to be a task each | [`parallel`] |
+//! | Hear of starts, progress and output | [`event`] |
+//! | Run any program that the hosts have, with its files | [`command`] |
+//! | Leave a job running, and collect it later | [`jobs`] |
+//! | Divide a few long or bulky tasks among unequal hosts | [`placement`] |
+//! | Run tasks at the same time, and let them talk | [`group`] |
+//! | Call one machine, with no broker | [`host`] |
+//! | Publish and find gRPC services of your own | [`services`] |
+//!
+//! # Without async, and in tests
+//!
+//! The client has a thread of its own, so its futures and streams work on any executor. The usual
+//! calls have blocking forms too. [`Grid::local`] needs no network, and works in `cargo test`.
+//!
+//! ```
+//! #[jinni::task]
+//! fn length(word: String) -> usize {
+//!     word.len()
+//! }
+//!
+//! let grid = jinni::Grid::local_blocking()?;
+//! assert_eq!(grid.submit(length("grid".into())).wait()?, 4);
+//! let lengths = grid.map(["a", "bc"].map(|word| length(word.into()))).blocking();
+//! assert_eq!(lengths.sum::<Result<usize, _>>()?, 3);
+//! # Ok::<(), jinni::Error>(())
+//! ```
 
 #![warn(missing_debug_implementations)]
 
@@ -39,6 +76,7 @@ pub mod command;
 mod context;
 mod error;
 pub mod event;
+mod filter;
 #[allow(missing_debug_implementations, reason = "only the macros name these")]
 mod function;
 mod grid;

@@ -8,7 +8,8 @@ use crate::{
     runner::block_on,
 };
 
-/// A connection to a grid's lookups. It works on a grid that has no broker.
+/// A connection to a grid's lookups. It finds [hosts](crate::host) and
+/// [services](crate::services), and works on a grid that has no broker.
 #[derive(Clone)]
 pub struct Lookup {
     pub(crate) engine: Arc<Engine>,
@@ -18,6 +19,11 @@ pub struct Lookup {
 
 impl Lookup {
     /// Finds the grid as [`Grid::connect`] does.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unreachable`] if no lookup answers within three seconds. [`Error::Setup`] if the
+    /// state folder or its token is unusable.
     pub async fn connect() -> Result<Self, Error> {
         Self::open(GridOptions::default()).await
     }
@@ -33,6 +39,11 @@ impl Lookup {
     }
 
     /// Proxies for the listed hosts that pass `filter`, by name. An empty filter passes all.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Filter`] if it is malformed, [`Error::Unreachable`] if no lookup answers, and
+    /// [`Error::MissingMain`].
     pub async fn hosts(&self, filter: &str) -> Result<Vec<Host>, Error> {
         let route = self.engine.route.clone();
         let listed = self.engine.run(async move { route.listed_hosts().await }).await?;

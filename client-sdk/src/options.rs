@@ -2,10 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use jinni_lookup::Filter;
-use jinni_proto::{Value, amount, check_attribute, names};
+use jinni_proto::{Value, amount, names};
 
-use crate::{Error, Events, Grid, HostInfo, Listener, client::Observer};
+use crate::{Error, Events, Grid, HostInfo, Listener, client::Observer, filter};
 
 /// Each of these returns a view of the same grid, and leaves this one as it is. They combine:
 ///
@@ -18,36 +17,32 @@ use crate::{Error, Events, Grid, HostInfo, Listener, client::Observer};
 impl Grid {
     /// Only hosts that pass `filter`, such as `"cores >= 8 && os == 'linux'"`.
     ///
-    /// If no host passes, tasks wait for one, and stderr says what excludes each.
+    /// If no host passes, tasks wait for one, and stderr says what excludes each. On an embedded
+    /// grid they fail with that text.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Filter`] if it is malformed, or too long together with this view's earlier ones.
     pub fn on(&self, filter: &str) -> Result<Self, Error> {
-        let parse = |text: &str| Filter::parse(text).map_err(|it| Error::Filter(it.to_string()));
-        parse(filter)?;
+        filter::parse(filter)?;
         if filter.trim().is_empty() {
             return Ok(self.clone());
         }
-        let both = parse(&both(&self.spec().filter, filter))?.to_string();
+        let both = filter::parse(&filter::both(&self.spec().filter, filter))?.to_string();
         Ok(self.with(|spec| spec.filter = both))
     }
 
     /// Only hosts with exactly this attribute. The value is never read as part of a filter.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Filter`] if no host could have that name or value.
     pub fn on_attribute(&self, name: &str, value: impl Into<Value>) -> Result<Self, Error> {
-        let value = value.into();
-        check_attribute(name, &value).map_err(|cause| Error::Filter(cause.to_string()))?;
-        let quote =
-            |text: &String| format!("'{}'", text.replace('\\', "\\\\").replace('\'', "\\'"));
-        let literal = match &value {
-            Value::Text(text) => quote(text),
-            Value::List(texts) => {
-                format!("[{}]", texts.iter().map(quote).collect::<Vec<_>>().join(", "))
-            }
-            Value::Number(number) => format!("{number:?}"),
-            other => other.to_string(),
-        };
-        self.on(&format!("{name} == {literal}"))
+        self.on(&filter::equality(name, &value.into())?)
     }
 
     /// Only hosts that `predicate` accepts. It runs in this program whenever a host comes or
-    /// changes, and must be quick.
+    /// changes, and must be quick. If it panics, that host is rejected.
     pub fn on_hosts(&self, predicate: impl Fn(&HostInfo) -> bool + Send + Sync + 'static) -> Self {
         self.with(|spec| spec.predicates.push(Arc::new(predicate)))
     }
@@ -81,7 +76,7 @@ impl Grid {
     }
 
     /// Each task reserves this much of a numeric attribute, such as one of `--attr licences=2`.
-    /// It keeps that while it waits for its children.
+    /// It keeps that while it waits for its children, so a child that needs more can fail.
     pub fn resource(&self, name: &str, quantity: impl Into<f64>) -> Self {
         let quantity =
             amount(if name == names::GPUS { quantity.into().ceil() } else { quantity.into() });
@@ -135,7 +130,7 @@ impl Grid {
             self.spec().policy.resources.get(names::MEMORY).filter(|_| !self.is_embedded());
         self.with(|spec| {
             if let Some(needed) = memory.map(|it| *it as f64 / amount(1.0) as f64) {
-                spec.filter = both(&spec.filter, &format!("free_memory_gib >= {needed:?}"));
+                spec.filter = filter::both(&spec.filter, &format!("free_memory_gib >= {needed:?}"));
             }
             spec.policy.command = true;
         })
@@ -143,14 +138,5 @@ impl Grid {
 
     fn observed(&self, observer: Arc<Observer>) -> Self {
         Self { observer: Some(observer), ..self.with(|spec| spec.policy.listened = true) }
-    }
-}
-
-/// The filter that passes what each of two does. Either may be empty.
-pub(crate) fn both(one: &str, other: &str) -> String {
-    match (one.trim(), other.trim()) {
-        (only, "") | ("", only) => only.to_owned(),
-        // The line breaks end any comments.
-        (one, other) => format!("({one}\n) && ({other}\n)"),
     }
 }

@@ -14,16 +14,36 @@ pub type TaskResult<T> = anyhow::Result<T>;
 /// A piece of work that can run on any host. Put [`#[jinni::task]`](crate::task) on the impl.
 ///
 /// A task may run more than once, if its host is lost, so it should be safe to repeat.
+///
+/// ```
+/// use jinni::prelude::*;
+///
+/// #[derive(serde::Serialize, serde::Deserialize)]
+/// struct Square(u64);
+///
+/// #[jinni::task]
+/// impl Task for Square {
+///     type Output = u64;
+///     async fn execute(self, _: TaskContext) -> TaskResult<u64> {
+///         Ok(self.0 * self.0)
+///     }
+/// }
+///
+/// assert_eq!(Grid::local_blocking()?.submit(Square(7)).wait()?, 49);
+/// # Ok::<(), jinni::Error>(())
+/// ```
 pub trait Task: Serialize + DeserializeOwned + Registered + 'static {
     /// What it produces.
     type Output: Serialize + DeserializeOwned + 'static;
 
     /// Does the work. It has a core to itself, so it may block; it may also use Tokio.
+    ///
+    /// An error or a panic is the task's answer, and reaches the client as [`Error::Task`].
     fn execute(self, cx: TaskContext) -> impl Future<Output = TaskResult<Self::Output>>;
 }
 
 /// What a [`Grid`](crate::Grid) accepts: any [`Task`], an [`AnyTask`](crate::AnyTask), or a
-/// [`Command`](crate::Command).
+/// [`Command`](crate::Command). It cannot be implemented elsewhere.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a task",
     note = "put `#[jinni::task]` on the function that you call here, or on an `impl Task`"

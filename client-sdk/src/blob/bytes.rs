@@ -40,7 +40,11 @@ impl Bytes {
         Self(bytes::Bytes::from_owner(owner))
     }
 
-    /// A part of them, with no copy. It panics if the range is out of bounds.
+    /// A part of them, with no copy.
+    ///
+    /// # Panics
+    ///
+    /// If the range is out of bounds.
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Self {
         Self(self.0.slice(range))
     }

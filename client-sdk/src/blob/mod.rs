@@ -74,6 +74,10 @@ impl Blob {
 
     /// Its bytes. In a task that was given the handle, they are a read-only memory map of the
     /// host's copy. Elsewhere they are read into memory, from a host if need be.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Blob`] if nobody has the bytes any more, or its file has changed.
     pub async fn read(&self) -> Result<Bytes, Error> {
         let mut trouble = match self.read_here() {
             Ok(bytes) => return Ok(bytes.into()),

@@ -20,12 +20,20 @@ const QUICK_BYTES: u64 = 256 << 10;
 impl Grid {
     /// Gives a handle to `bytes`, which are hashed and not copied. Nothing is sent until a task
     /// needs it, and a host that has lost it is sent it again.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Blob`] if there are over 64 GiB.
     pub async fn put(&self, bytes: impl Into<Bytes>) -> Result<Blob, Error> {
         self.hash(Content::Memory(bytes.into().into())).await
     }
 
     /// Gives a handle to a file's bytes, which are read as they are needed. The file may then be
     /// renamed or deleted. If it is changed, a task that would be sent it fails.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Blob`] if it is not a regular file, cannot be read, or is over 64 GiB.
     pub async fn put_file(&self, path: impl AsRef<Path>) -> Result<Blob, Error> {
         let name = inert(&path.as_ref().display().to_string());
         let (file, size) = open(path.as_ref())
@@ -39,6 +47,10 @@ impl Grid {
 
     /// Gives a handle to `size` bytes that are never in memory at once. `read` fills a buffer with
     /// those from an offset; it is called again whenever they are sent, and may block.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Blob`] if `read` fails while they are hashed, or there are over 64 GiB.
     pub async fn put_with(
         &self,
         size: u64,
@@ -108,6 +120,10 @@ impl Host {
     /// Puts a blob on this host's disk now. Calls for several hosts at once are one group send.
     ///
     /// `on_progress` is told how many of the blob's bytes the host has. It must not block.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Blob`] if the blob is lost, or the host is out of reach or has no room.
     pub async fn send(
         &self,
         blob: &Blob,
@@ -134,6 +150,10 @@ impl Host {
 
     /// The rate from this process to the host, in Mbit/s. Unless both links are known well enough
     /// already, it is measured, with under 4 MiB. On an embedded grid it is infinite.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unreachable`] if it must be measured, and the host does not answer.
     pub async fn bandwidth_mbit(&self) -> Result<f64, Error> {
         self.bandwidth(false).await
     }

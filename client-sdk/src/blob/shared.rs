@@ -45,6 +45,10 @@ pub struct Shared<T>(Blob, Handles, #[serde(skip)] PhantomData<fn() -> T>);
 
 impl Grid {
     /// Serializes `value` now, and gives a handle to put in any number of tasks.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Blob`] if it cannot be serialized.
     pub fn share<T: Serialize>(
         &self,
         value: &T,
@@ -65,6 +69,10 @@ impl Grid {
 
 impl<T: DeserializeOwned + Send + Sync + 'static> Shared<T> {
     /// The value. A process decodes it once, and keeps it for as long as its tasks keep asking.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Blob`] if its bytes are lost, or cannot be decoded.
     pub async fn get(&self) -> Result<Arc<T>, Error> {
         let id = self.0.id();
         if let Some(value) = recall(&mut DECODED.lock(), id) {

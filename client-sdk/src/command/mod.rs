@@ -71,6 +71,10 @@ pub struct Base {
 impl Base {
     /// Files and folders that each command finds [inside] its scratch folder. They are hashed now,
     /// which blocks, and must not change until the commands have run.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Blob`] if a path cannot be read, or is neither a file nor a folder.
     pub fn new(paths: impl IntoIterator<Item: AsRef<Path>>) -> Result<Self, Error> {
         let (mut base, mut list) = (Self::default(), Vec::new());
         for path in paths {

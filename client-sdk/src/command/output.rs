@@ -170,11 +170,19 @@ impl Contents {
     }
 
     /// All of them, in memory.
+    ///
+    /// # Errors
+    ///
+    /// If their temporary file cannot be read.
     pub fn read(&self) -> io::Result<Bytes> {
         self.0.read(self.1.clone()).map(Bytes::from)
     }
 
     /// Writes all of them, with no more than 1 MiB in memory.
+    ///
+    /// # Errors
+    ///
+    /// If their temporary file cannot be read, or `sink` fails.
     pub fn copy_to(&self, sink: &mut impl Write) -> io::Result<()> {
         let mut starts = self.1.clone().step_by(COPY_BYTES as usize);
         starts.try_for_each(|at| sink.write_all(&self.0.read(at..self.1.end.min(at + COPY_BYTES))?))

@@ -85,6 +85,10 @@ impl Placer {
 
     /// Puts each file that `command` [returns](Command::returns) in its place. If any of them is
     /// refused, none is placed.
+    ///
+    /// # Errors
+    ///
+    /// Each [`PlaceError`] names a file. Only after an `Io` can some be in place.
     pub fn place(&mut self, command: &Command, output: &CommandOutput) -> Result<(), PlaceError> {
         let entries = output.entries().map(|(path, contents, is_executable)| {
             Ok((destination(&command.message.returns, path)?, contents, is_executable))

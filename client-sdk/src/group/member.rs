@@ -25,6 +25,10 @@ pub struct Member {
 
 impl TaskContext {
     /// This task's place in the group whose [`start`](super::Group::start) started it.
+    ///
+    /// # Errors
+    ///
+    /// [`GroupError::NotAMember`] if none did.
     pub fn group(&self) -> Result<Member, Error> {
         Ok(CURRENT.lock().clone().ok_or(GroupError::NotAMember)?)
     }
@@ -37,6 +41,11 @@ impl Member {
     }
 
     /// Waits until every member has called this as often as this one has.
+    ///
+    /// # Errors
+    ///
+    /// [`GroupError::Finished`] if a member ends without coming, and as for any
+    /// [wait](Messenger#errors).
     pub async fn barrier(&self) -> Result<(), Error> {
         let (size, frame) = (self.size(), Frame::signal(Kind::Barrier(true)));
         // Each round doubles the number of members that this one has heard of.

@@ -17,9 +17,15 @@ use crate::Error;
 /// One party's way to the others. [`Member`](super::Member) and [`Running`](super::Running) both
 /// lead to it.
 ///
-/// Values with one name from one sender are received in the order sent, each once. Once a member
-/// is lost or has failed, so does every send, and every wait for a value that is not yet here.
-/// Dropping a wait loses no value.
+/// Values with one name from one sender are received in the order sent, each once. Dropping a
+/// wait loses no value.
+///
+/// # Errors
+///
+/// Calls fail with [`Error::Group`]. Once a member is lost or has failed, so does every send, and
+/// every wait for a value that is not yet here. A wait also fails if whoever could end it has
+/// finished, or if the value is of another type. Parties that wait for each other in a circle wait
+/// for ever, unless the view has a [time-out](crate::Grid::timeout).
 #[derive(Clone)]
 pub struct Messenger(pub(super) Arc<Exchange>);
 
@@ -156,6 +162,10 @@ pub struct Values(BTreeMap<String, Bytes>);
 
 impl Values {
     /// Reads one of them.
+    ///
+    /// # Errors
+    ///
+    /// [`GroupError::Encoding`] if it was not waited for, or is of another type.
     pub fn get<T: DeserializeOwned>(&self, name: &str) -> Result<T, Error> {
         let absent = || unreadable(name, "it is not among those that were waited for");
         decode(name, self.0.get(name).ok_or_else(absent)?)

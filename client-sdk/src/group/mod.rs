@@ -1,7 +1,32 @@
 //! Groups: hosts held together, a task on each, and named values between those tasks.
 //!
-//! The owner connects to every member, and tells them all when one finishes, fails or is lost.
-//! Members connect to each other when they first have something to say.
+//! [`Grid::allocate`](crate::Grid::allocate) gives a [`Group`], and [`Group::start`] starts its
+//! tasks. Each finds its [`Member`] with [`TaskContext::group`](crate::TaskContext::group). Members
+//! and the owner then send and receive through a [`Messenger`].
+//!
+//! ```no_run
+//! # use jinni::prelude::*;
+//! #[derive(serde::Serialize, serde::Deserialize)]
+//! struct Sum(u64);
+//!
+//! #[jinni::task]
+//! impl Task for Sum {
+//!     type Output = u64;
+//!     async fn execute(self, cx: TaskContext) -> TaskResult<u64> {
+//!         let group = cx.group()?;
+//!         group.broadcast("part", &self.0).await?;
+//!         Ok(group.gather::<u64>("part").await?.iter().sum())
+//!     }
+//! }
+//!
+//! # async fn sum(grid: Grid) -> Result<(), jinni::Error> {
+//! let group = grid.allocate(3).await?;
+//! assert_eq!(group.start(|rank| Sum(rank as u64))?.results().await?, [3, 3, 3]);
+//! # Ok(()) }
+//! ```
+
+// The owner connects to every member, and tells them all when one finishes, fails or is lost.
+// Members connect to each other when they first have something to say.
 
 mod allocate;
 mod error;
@@ -31,27 +56,6 @@ use crate::{Error, Host, HostInfo, Submit, client::Engine};
 
 /// Hosts that no other group can have, from [`Grid::allocate`](crate::Grid::allocate). They are
 /// freed when this and all that it started are dropped, or a lease after this program falls silent.
-///
-/// ```no_run
-/// # use jinni::prelude::*;
-/// #[derive(serde::Serialize, serde::Deserialize)]
-/// struct Sum(u64);
-///
-/// #[jinni::task]
-/// impl Task for Sum {
-///     type Output = u64;
-///     async fn execute(self, cx: TaskContext) -> TaskResult<u64> {
-///         let group = cx.group()?;
-///         group.broadcast("part", &self.0).await?;
-///         Ok(group.gather::<u64>("part").await?.iter().sum())
-///     }
-/// }
-///
-/// # async fn sum(grid: Grid) -> Result<(), jinni::Error> {
-/// let group = grid.allocate(3).await?;
-/// assert_eq!(group.start(|rank| Sum(rank as u64))?.results().await?, [3, 3, 3]);
-/// # Ok(()) }
-/// ```
 #[derive(Clone)]
 pub struct Group {
     /// By rank.
@@ -74,6 +78,11 @@ impl Group {
     ///
     /// The tasks have the options of the view that allocated the group, and find each other with
     /// [`TaskContext::group`](crate::TaskContext::group).
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Setup`] if keys cannot be made for the members. A task's failure comes through
+    /// [`Running`].
     pub fn start<T: Submit + 'static>(
         &self,
         task: impl FnMut(usize) -> T,

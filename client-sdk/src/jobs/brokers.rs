@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use futures::future::join_all;
+use futures::future::{self, join_all};
 use jinni_lookup::Item;
 use jinni_net::Connection;
 use jinni_proto::ServiceId;
@@ -86,11 +86,16 @@ impl Brokers {
         Err(Unanswered { broker: broker.name(), reason })
     }
 
+    /// A connection, for a call that may take longer than [`Self::ask`] allows.
+    pub async fn reach(&self, broker: &Item) -> Result<Connection, Unanswered> {
+        self.ask(broker, future::ok).await
+    }
+
     pub fn hang_up(&self, broker: ServiceId) {
         self.connections.lock().remove(&broker);
     }
 
-    pub async fn connect(&self, broker: &Item) -> Result<Connection, Status> {
+    async fn connect(&self, broker: &Item) -> Result<Connection, Status> {
         let kept = self.connections.lock().get(&broker.id).filter(|it| !it.is_closed()).cloned();
         if let Some(connection) = kept {
             return Ok(connection);

@@ -7,16 +7,16 @@ use std::{
 };
 
 use futures::{Stream, stream};
-use jinni_proto::v1::{
-    self, HostRef, JobEnding, JobPlan, Outcome, Task, failure::Cause, job_summary::State,
-    journal_entry::Entry,
-};
+use jinni_proto::v1::{self, JobPlan, Outcome, failure::Cause, journal_entry::Entry};
 use prost::Message;
-use rustc_hash::{FxHashMap, FxHashSet};
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 
-use super::{Job, Jobs, journal::Source};
+use super::{
+    Job, Jobs,
+    journal::Source,
+    replay::{News, Replay},
+};
 use crate::{
     AnyOutput, Command, CommandOutput, Error, Event, EventKind, TaskFailure, TaskId,
     blob::Packed,
@@ -35,14 +35,8 @@ pub struct Collection {
     plan: JobPlan,
     arriving: mpsc::Receiver<Result<Vec<Entry>, Error>>,
     entries: VecDeque<Entry>,
-    ready: VecDeque<(u64, News)>,
-    /// The unanswered tasks, if the broker sends them.
-    tasks: FxHashMap<u64, Task>,
-    /// Present if events are wanted: the tasks whose current attempts have been heard of.
-    started: Option<FxHashSet<u64>>,
-    released: u64,
+    replay: Replay,
     last_type: Option<&'static Registration>,
-    has_ended: bool,
 }
 
 /// One of [`Collection::commands`].
@@ -57,19 +51,22 @@ pub struct EndedCommand {
     pub result: Result<CommandOutput, Error>,
 }
 
-enum News {
-    Event(EventKind),
-    Ended(Outcome),
-}
-
 impl Jobs {
     /// All that a detached job has recorded and will record. It waits for the job's end, and for
     /// its broker if that goes down.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Job`] if the job is not detached, or its broker no longer has it.
     pub async fn collect(&self, job: &Job) -> Result<Collection, Error> {
         self.read(job, true).await
     }
 
     /// What a detached job has recorded so far.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Jobs::collect`], and [`Error::Unreachable`] if its broker is down.
     pub async fn recorded(&self, job: &Job) -> Result<Collection, Error> {
         self.read(job, false).await
     }
@@ -83,21 +80,8 @@ impl Jobs {
         let Some(Entry::Plan(plan)) = entries.pop_front() else {
             return Err(Error::Job("the broker sent no plan of the job".into()));
         };
-        let (ready, tasks, started, released, last_type, has_ended) = Default::default();
-        let jobs = self.clone();
-        Ok(Collection {
-            jobs,
-            source,
-            plan,
-            arriving,
-            entries,
-            ready,
-            tasks,
-            started,
-            released,
-            last_type,
-            has_ended,
-        })
+        let (jobs, replay) = (self.clone(), Replay::default());
+        Ok(Collection { jobs, source, plan, arriving, entries, replay, last_type: None })
     }
 }
 
@@ -112,7 +96,8 @@ impl Collection {
         self.plan.policy.as_ref().is_some_and(|policy| policy.command)
     }
 
-    /// Whether a guest sent it, and this program is not that guest's.
+    /// Whether a guest sent it, and this program is not that guest's. Its commands' files should
+    /// then not be placed, since the guest chose their paths.
     pub fn is_strangers(&self) -> bool {
         self.plan.is_guest && self.source.job.summary.user != self.jobs.engine.route.user.to_wire()
     }
@@ -149,7 +134,7 @@ impl Collection {
 
     /// Every task's events, as a [`Listener`](crate::Listener) would have heard them.
     pub fn events(mut self) -> impl Stream<Item = Result<Event, Error>> + Unpin {
-        self.started = Some(FxHashSet::default());
+        self.replay.tell_events();
         Box::pin(stream::unfold(self, |mut this| async move {
             let (index, kind) = match this.next().await? {
                 Ok((index, News::Event(kind))) => (index, kind),
@@ -168,7 +153,7 @@ impl Collection {
     pub fn printed(
         mut self,
     ) -> impl Stream<Item = Result<(command::Stream, crate::Bytes), Error>> + Unpin {
-        self.started = Some(FxHashSet::default());
+        self.replay.tell_events();
         Box::pin(stream::unfold(self, |mut this| async move {
             loop {
                 let printed = match this.next().await? {
@@ -179,7 +164,7 @@ impl Collection {
                         Ok((command::Stream::Stderr, it))
                     }
                     Ok((id, News::Ended(_))) => {
-                        this.tasks.remove(&id);
+                        this.replay.tasks.remove(&id);
                         continue;
                     }
                     Ok(_) => continue,
@@ -190,7 +175,8 @@ impl Collection {
         }))
     }
 
-    /// Each command with its result, in the order that they ended.
+    /// Each command with its result, in the order that they ended. It fails unless the job
+    /// [has commands](Self::has_commands).
     pub fn commands(self) -> impl Stream<Item = Result<EndedCommand, Error>> + Unpin {
         Box::pin(stream::unfold(self, |mut this| async move {
             loop {
@@ -207,8 +193,12 @@ impl Collection {
     async fn report(&mut self, outcome: Outcome) -> Result<EndedCommand, Error> {
         let (index, unreadable) =
             (outcome.id, || Error::Job("the job's tasks are no commands".into()));
-        let task =
-            self.tasks.remove(&index).filter(|_| self.has_commands()).ok_or_else(unreadable)?;
+        let task = self
+            .replay
+            .tasks
+            .remove(&index)
+            .filter(|_| self.has_commands())
+            .ok_or_else(unreadable)?;
         let body = Outcome { value: task.body, large_value: task.large_body, ..Outcome::default() };
         let body = self.value(&command::REGISTRATION, body).await?.bytes;
         let command = Command::from_wire(v1::Command::decode(body).map_err(|_| unreadable())?);
@@ -218,7 +208,7 @@ impl Collection {
     }
 
     async fn output(&mut self, outcome: Outcome) -> Result<AnyOutput, Error> {
-        let kind = self.tasks.remove(&outcome.id).map(|task| task.kind).or(self.plan.kind);
+        let kind = self.replay.tasks.remove(&outcome.id).map(|task| task.kind).or(self.plan.kind);
         let mut known = self.last_type.into_iter().chain(TASKS.iter().copied());
         self.last_type = known.find(|task| Some(task.kind()) == kind);
         let task = self.last_type.ok_or_else(|| {
@@ -241,72 +231,18 @@ impl Collection {
 
     async fn next(&mut self) -> Option<Result<(u64, News), Error>> {
         loop {
-            if let Some(news) = self.ready.pop_front() {
+            if let Some(news) = self.replay.ready.pop_front() {
                 return Some(Ok(news));
             }
             let step = match self.entries.pop_front() {
-                Some(entry) => self.take(entry),
-                None if self.has_ended => return None,
+                Some(entry) => self.replay.take(entry),
+                None if self.replay.has_ended => return None,
                 None => self.arriving.recv().await?.map(|entries| self.entries.extend(entries)),
             };
             if let Err(error) = step {
-                self.has_ended = true;
+                self.replay.has_ended = true;
                 return Some(Err(error));
             }
-        }
-    }
-
-    fn take(&mut self, entry: Entry) -> Result<(), Error> {
-        match entry {
-            Entry::Tasks(batch) => self.tasks.extend(batch.tasks.into_iter().map(|it| (it.id, it))),
-            Entry::Released(released) => {
-                let ids = std::mem::replace(&mut self.released, released)..released;
-                if self.started.is_some() {
-                    self.ready.extend(ids.map(|id| (id, News::Event(EventKind::Queued))));
-                }
-            }
-            Entry::Results(results) => {
-                for outcome in results.outcomes {
-                    self.note_start(outcome.id, results.host.as_deref());
-                    self.started.as_mut().map(|started| started.remove(&outcome.id));
-                    self.ready.push_back((outcome.id, News::Ended(outcome)));
-                }
-            }
-            Entry::Output(output) if self.started.is_some() => {
-                if output.first {
-                    self.note_rerun(output.task, "its host or its broker was lost");
-                }
-                self.note_start(output.task, output.host.as_deref());
-                self.ready.extend(EventKind::of(&output).map(|it| (output.task, News::Event(it))));
-            }
-            Entry::Rerun(rerun) => {
-                rerun.ids.iter().for_each(|id| self.note_rerun(*id, &rerun.reason))
-            }
-            Entry::Ending(JobEnding { detail: Some(detail), .. }) => {
-                let reason = inert(&detail.waiting.join("; "));
-                match detail.summary.unwrap_or_default().state() {
-                    State::Ended => self.has_ended = true,
-                    State::Cancelled => return Err(Error::Aborted(reason)),
-                    _ => return Err(Error::Job(format!("the job is broken: {reason}"))),
-                }
-            }
-            _ => {}
-        }
-        Ok(())
-    }
-
-    fn note_start(&mut self, id: u64, host: Option<&HostRef>) {
-        if let (Some(started), Some(host)) = (&mut self.started, host)
-            && started.insert(id)
-        {
-            let host = inert(&host.name).into();
-            self.ready.push_back((id, News::Event(EventKind::Started { host })));
-        }
-    }
-
-    fn note_rerun(&mut self, id: u64, reason: &str) {
-        if self.started.as_mut().is_some_and(|started| started.remove(&id)) {
-            self.ready.push_back((id, News::Event(EventKind::Retried { reason: inert(reason) })));
         }
     }
 }

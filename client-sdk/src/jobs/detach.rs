@@ -1,20 +1,16 @@
 //! Handing a job to a broker, which runs it from its own disk.
 
 use std::{
-    cmp::Reverse,
     collections::HashSet,
     io::{self, Write},
-    net::{SocketAddr, UdpSocket},
     sync::Arc,
     time::Duration,
 };
 
 use bytes::Bytes;
 use futures::{StreamExt, future, stream};
-use jinni_lookup::Item;
-use jinni_net::Connection;
 use jinni_proto::{
-    BlobId, JobId, Value, Weigh, names,
+    BlobId, JobId, Weigh,
     v1::{
         Consignment, JobPlan, JobSummary, Policy, Start, Task, Tasks, consignment::Part,
         detached_client::DetachedClient,
@@ -23,14 +19,13 @@ use jinni_proto::{
 use jinni_store::{Content, Original};
 use tokio::{sync::mpsc, task::spawn_blocking};
 
-use super::{Job, brokers::Brokers};
+use super::{Job, brokers::Brokers, choice::choose};
 use crate::{Blob, Error, Grid, Submit, client::Encoder, error::inert};
 
 const KEEP: Duration = Duration::from_secs(7 * 24 * 3600);
 const PART_BYTES: usize = 1 << 20;
 /// This many parts' tasks are read before a broker is chosen, to learn how much room they need.
 const PARTS_AHEAD: usize = 16;
-const GIB: f64 = (1 << 30) as f64;
 
 /// How [`Grid::detach_with`] hands a job over.
 #[derive(Clone, Debug)]
@@ -64,6 +59,12 @@ impl Grid {
     ///
     /// It returns once the tasks, their blobs and this program are on one broker's disk. This
     /// view's filter and options apply, but not its listeners.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Job`] if no broker takes it, and on an embedded grid, inside a task, on a host's
+    /// proxy or after [`Grid::on_hosts`]. Any task that cannot be serialized is an error too, and
+    /// leaves no job.
     pub async fn detach<I: IntoIterator<Item: Submit>>(&self, tasks: I) -> Result<Job, Error> {
         self.detach_with(tasks, DetachOptions::default()).await
     }
@@ -232,64 +233,4 @@ async fn send_blobs(blobs: Vec<Original>, parts: &mpsc::Sender<Part>) -> Result<
         })
     };
     spawn_blocking(copy).await.map_err(Error::setup)?
-}
-
-/// The best broker that answers.
-async fn choose(
-    brokers: &Brokers,
-    wanted: Option<&str>,
-    needed: u64,
-) -> Result<(Arc<Item>, Connection), Error> {
-    let mut items = brokers.listed().await?;
-    items.retain(|item| item.attributes.contains_key(names::JOB_ROOM));
-    let known = Vec::from_iter(items.iter().map(|item| item.name())).join(", ");
-    items.retain(|item| wanted.is_none_or(|name| item.name() == name));
-    items.sort_by_cached_key(|item| Reverse(merit(item, needed, is_here(item))));
-    let mut trouble = Error::Job(match wanted {
-        Some(name) => format!("no broker is called {name:?}; the grid has {known}"),
-        None => "the grid has no broker that keeps jobs".into(),
-    });
-    for item in items {
-        match brokers.ask(&item, future::ok).await {
-            Ok(connection) => return Ok((item, connection)),
-            Err(unanswered) => trouble = unanswered.into(),
-        }
-    }
-    Err(trouble)
-}
-
-fn merit(broker: &Item, needed: u64, is_here: bool) -> impl Ord + use<> {
-    let number = |name| broker.attributes.get(name).and_then(Value::as_number).unwrap_or(0.0);
-    let (room, hosts) =
-        ((number(names::JOB_ROOM) * GIB) as u64, number(names::BROKER_HOSTS) as u64);
-    let has_battery = broker.attributes.get(names::HAS_BATTERY) == Some(&Value::Flag(true));
-    (room > needed, hosts > 0, !is_here, !has_battery, hosts, room)
-}
-
-/// Only this machine's own addresses can be bound.
-fn is_here(broker: &Item) -> bool {
-    let main = broker.addresses.first().and_then(|address| address.parse::<SocketAddr>().ok());
-    main.is_some_and(|address| UdpSocket::bind((address.ip(), 0)).is_ok())
-}
-
-#[cfg(test)]
-mod tests {
-    use jinni_proto::ServiceId;
-
-    use super::*;
-
-    #[test]
-    fn room_counts_first_then_another_machine_then_mains_power() {
-        let rate = |room: f64, is_here, has_battery: bool| {
-            let mut item = Item::new(ServiceId::random(), Vec::new());
-            item.attributes.insert(names::JOB_ROOM.into(), room.into());
-            item.attributes.insert(names::HAS_BATTERY.into(), has_battery.into());
-            merit(&item, 2 << 30, is_here)
-        };
-        let best_first =
-            [(3.0, false, false), (90.0, false, true), (90.0, true, false), (1.0, false, false)];
-        let merits =
-            best_first.map(|(room, is_here, has_battery)| rate(room, is_here, has_battery));
-        assert!(merits.is_sorted_by(|better, worse| better > worse));
-    }
 }

@@ -123,7 +123,7 @@ impl Source {
         let listed =
             self.brokers.route.brokers.items().into_iter().find(|it| it.id == self.job.item.id);
         let item = listed.unwrap_or_else(|| self.job.item.clone());
-        let connection = self.brokers.ask(&item, futures::future::ok).await;
+        let connection = self.brokers.reach(&item).await;
         connection.map_err(|unanswered| Status::unavailable(unanswered.reason))
     }
 

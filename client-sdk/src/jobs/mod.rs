@@ -1,5 +1,8 @@
 //! The jobs of a whole grid, whichever brokers hold them, and detached jobs.
 //!
+//! [`Grid::detach`] leaves a job with a broker. [`Jobs`] finds it again, and gives a [`Collection`]
+//! of its results.
+//!
 //! ```no_run
 //! use jinni::{jobs::Jobs, prelude::*};
 //!
@@ -19,19 +22,24 @@
 //! ```
 
 mod brokers;
+mod choice;
 mod collect;
 mod detach;
 mod job;
 mod journal;
+mod replay;
 
 use std::{collections::HashMap, fmt, sync::Arc};
 
 use futures::TryStreamExt;
+use jinni_lookup::Item;
+use jinni_net::Connection;
 pub use jinni_proto::JobId;
 use jinni_proto::v1::{
     CancelJob, JobDetail, JobSummary, JobsRequest, ReleaseJob, ShowJob, Usage,
     detached_client::DetachedClient, jobs_client::JobsClient,
 };
+use tonic::Status;
 
 use self::brokers::{Brokers, Survey};
 pub use self::{
@@ -40,7 +48,7 @@ pub use self::{
     detach::DetachOptions,
     job::{Counts, Job, State},
 };
-use crate::{Error, Grid, GridOptions, client::Engine};
+use crate::{Error, Grid, GridOptions, client::Engine, error::inert};
 
 /// Lists, collects and cancels jobs. It starts none, and keeps its connections for the next call.
 ///
@@ -70,6 +78,11 @@ impl Grid {
 
 impl Jobs {
     /// Finds the grid that this machine has joined.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Setup`] if it has joined none, and [`Error::Unreachable`] if no lookup answers
+    /// within three seconds.
     pub async fn connect() -> Result<Self, Error> {
         Self::open(GridOptions::default()).await
     }
@@ -88,6 +101,11 @@ impl Jobs {
 
     /// Every job that is running or has lately ended, the oldest first. All brokers are asked at
     /// once, and none is waited for longer than two seconds.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unreachable`] if no lookup answers. A broker that does not is
+    /// [unanswered](Answers::unanswered).
     pub async fn list(&self) -> Result<Answers<Job>, Error> {
         let Survey { answers, unanswered } = self.ask_all(summaries).await?;
         let mut reports = Vec::from_iter(answers.into_iter().flat_map(|(at, it)| held(at, it)));
@@ -104,7 +122,7 @@ impl Jobs {
     /// The jobs that one broker knows, some of which may since have moved. For a caller that
     /// follows the brokers itself, and [hangs up](Self::hang_up) on those that it has done with.
     #[doc(hidden)]
-    pub async fn list_at(&self, broker: Arc<jinni_lookup::Item>) -> Result<Vec<Job>, Error> {
+    pub async fn list_at(&self, broker: Arc<Item>) -> Result<Vec<Job>, Error> {
         let brokers = self.brokers.clone();
         let list = async move {
             let summaries = brokers.ask(&broker, summaries).await?;
@@ -146,6 +164,10 @@ impl Jobs {
     }
 
     /// The one job whose id begins with `prefix`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Job`] if there are none, or several.
     pub async fn find(&self, prefix: &str) -> Result<Job, Error> {
         let Answers { mut rows, unanswered } = self.list().await?;
         let wanted = prefix.trim().to_ascii_lowercase();
@@ -179,6 +201,10 @@ impl Jobs {
     }
 
     /// Ends a job, and kills its tasks. Returns whether it was running.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unreachable`] if its broker does not answer.
     pub async fn cancel(&self, job: &Job) -> Result<bool, Error> {
         let origin = self.engine.route.origin().to_owned();
         let request = CancelJob { job: Some(job.reference()), origin };
@@ -186,16 +212,7 @@ impl Jobs {
             let request = request.clone();
             async { Ok(JobsClient::new(broker).cancel(request).await?.into_inner().was_running) }
         };
-        let mut was_kept = false;
-        if job.summary.detached {
-            // Its own broker answers only once that is on a disk, which may be slow.
-            let (brokers, item, cancel) = (self.brokers.clone(), job.item.clone(), cancel.clone());
-            let recorded = async move {
-                let cancelled = cancel(brokers.ask(&item, futures::future::ok).await?).await;
-                cancelled.map_err(|it: tonic::Status| Error::Job(crate::error::inert(it.message())))
-            };
-            was_kept = self.engine.run(recorded).await?;
-        }
+        let was_kept = job.is_detached() && self.record(job, cancel.clone()).await?;
         // Its tasks may have sent their own to any broker.
         let Survey { answers, unanswered } = self.ask_all(cancel).await?;
         if answers.iter().any(|(item, _)| item.id == job.item.id) {
@@ -206,11 +223,20 @@ impl Jobs {
     }
 
     /// Says that a detached job's results have been collected, so that it is deleted within an hour.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Jobs::remove`].
     pub async fn mark_collected(&self, job: &Job) -> Result<(), Error> {
         self.release(job, false).await
     }
 
     /// Deletes a detached job that has ended, with its results.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Job`] if it is not detached or has not ended, and [`Error::Unreachable`] if its
+    /// broker does not answer.
     pub async fn remove(&self, job: &Job) -> Result<(), Error> {
         self.release(job, true).await
     }
@@ -218,30 +244,39 @@ impl Jobs {
     async fn release(&self, job: &Job, at_once: bool) -> Result<(), Error> {
         job.require_detached()?;
         let request = ReleaseJob { job: Some(job.reference()), at_once };
-        let (brokers, item) = (self.brokers.clone(), job.item.clone());
-        let release = async move {
-            // This waits for a disk, which may be slow.
-            let connection = brokers.ask(&item, futures::future::ok).await?;
-            let released = DetachedClient::new(connection).release(request).await;
-            released.map(drop).map_err(|status| Error::Job(crate::error::inert(status.message())))
-        };
-        self.engine.run(release).await
+        let release = |broker| async { DetachedClient::new(broker).release(request).await };
+        self.record(job, release).await.map(drop)
     }
 
-    async fn ask_all<T: Send + 'static, F: Future<Output = Result<T, tonic::Status>> + Send>(
+    /// Tells a detached job's broker something. It answers only once that is on its disk, which may
+    /// be slow.
+    async fn record<T: Send + 'static, F: Future<Output = Result<T, Status>> + Send>(
         &self,
-        ask: impl Fn(jinni_net::Connection) -> F + Send + Sync + 'static,
+        job: &Job,
+        tell: impl FnOnce(Connection) -> F + Send + 'static,
+    ) -> Result<T, Error> {
+        let (brokers, item) = (self.brokers.clone(), job.item.clone());
+        let recorded = async move {
+            let answer = tell(brokers.reach(&item).await?).await;
+            answer.map_err(|status| Error::Job(inert(status.message())))
+        };
+        self.engine.run(recorded).await
+    }
+
+    async fn ask_all<T: Send + 'static, F: Future<Output = Result<T, Status>> + Send>(
+        &self,
+        ask: impl Fn(Connection) -> F + Send + Sync + 'static,
     ) -> Result<Survey<T>, Error> {
         let brokers = self.brokers.clone();
         self.engine.run(async move { brokers.ask_all(ask).await }).await
     }
 }
 
-async fn summaries(broker: jinni_net::Connection) -> Result<Vec<JobSummary>, tonic::Status> {
+async fn summaries(broker: Connection) -> Result<Vec<JobSummary>, Status> {
     JobsClient::new(broker).list(JobsRequest {}).await?.into_inner().try_collect().await
 }
 
-fn held(item: Arc<jinni_lookup::Item>, summaries: Vec<JobSummary>) -> impl Iterator<Item = Job> {
+fn held(item: Arc<Item>, summaries: Vec<JobSummary>) -> impl Iterator<Item = Job> {
     summaries.into_iter().filter_map(move |summary| {
         let id = JobId::from_wire(&summary.id).ok()?;
         Some(Job { id, broker: item.name(), summary, item: item.clone() })

@@ -1,4 +1,19 @@
 //! Parallel loops over items too small to be a task each.
+//!
+//! Write the loop's body with [`#[jinni::mapper]`](crate::mapper), and start the loop with
+//! [`Grid::par_range`] or [`Grid::par_iter`].
+//!
+//! ```
+//! #[jinni::mapper(reduce = |a, b| a + b)]
+//! fn term(power: i32, n: u64) -> f64 {
+//!     (n as f64).powi(-power)
+//! }
+//!
+//! let grid = jinni::Grid::local_blocking()?;
+//! let sum = grid.par_range(1..1_000_000).map_reduce_blocking(term(2))?;
+//! assert!((sum.unwrap() - 1.644933).abs() < 1e-6);
+//! # Ok::<(), jinni::Error>(())
+//! ```
 
 mod chunk;
 mod grain;
@@ -55,18 +70,6 @@ pub trait Mapper: Serialize + DeserializeOwned + Registered + 'static {
 pub trait Reducer: Mapper {}
 
 /// A loop whose items travel in chunks, sized by how long they have been taking.
-///
-/// ```
-/// #[jinni::mapper(reduce = |a, b| a + b)]
-/// fn term(power: i32, n: u64) -> f64 {
-///     (n as f64).powi(-power)
-/// }
-///
-/// let grid = jinni::Grid::local_blocking()?;
-/// let sum = grid.par_range(1..1_000_000).map_reduce_blocking(term(2))?;
-/// assert!((sum.unwrap() - 1.644933).abs() < 1e-6);
-/// # Ok::<(), jinni::Error>(())
-/// ```
 #[must_use = "nothing runs until `map` or `map_reduce` is called"]
 pub struct Parallel<S> {
     grid: Grid,
@@ -115,6 +118,10 @@ impl<S: Source> Parallel<S> {
     ///
     /// Neighbours are combined pairwise, in a tree that depends only on how many items there are.
     /// So a floating-point result has the same bits for any grain and any number of hosts.
+    ///
+    /// # Errors
+    ///
+    /// The first failure, in the order of the items.
     pub fn map_reduce<M: Reducer<Item = S::Item>>(
         self,
         mapper: M,

@@ -51,6 +51,10 @@ struct Shared {
 
 impl Lookup {
     /// A channel to the matching gRPC services, present and future. It connects at the first call.
+    ///
+    /// # Errors
+    ///
+    /// If the [template](Template#errors) is unsound.
     pub fn channel(&self, template: impl Into<Template>) -> Result<Channel, Error> {
         let (template, trouble): (Template, _) = (template.into(), Trouble::default());
         let wanted = template.types.first().map_or("service", String::as_str).to_owned();

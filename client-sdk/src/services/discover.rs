@@ -20,12 +20,20 @@ pub struct Discovered<S>(BoxStream<'static, Change<ServiceId, S>>);
 
 impl Lookup {
     /// An [`Endpoint`] for each matching gRPC service that Jinni serves, for a balancer of your own.
+    ///
+    /// # Errors
+    ///
+    /// If the [template](Template#errors) is unsound.
     pub fn discover(&self, template: impl Into<Template>) -> Result<Discovered<Endpoint>, Error> {
         self.endpoints(template.into(), Trouble::default())
     }
 
     /// A client of your own making for each matching service, such as one that listens by itself.
     /// `connect` is called again when a service's addresses change, and may decline with `None`.
+    ///
+    /// # Errors
+    ///
+    /// If the [template](Template#errors) is unsound.
     pub fn discover_with<S: Send + 'static>(
         &self,
         template: impl Into<Template>,

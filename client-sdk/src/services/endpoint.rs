@@ -35,6 +35,10 @@ pub(super) type Trouble = Arc<Mutex<Option<String>>>;
 ///
 /// It is not ready while the server is out of reach, so a balancer passes over it, and it redials
 /// for as long as it is kept. A call that the connection fails ends as `UNAVAILABLE`.
+///
+/// # Panics
+///
+/// If it is called before it is ready, as any tower service may.
 pub struct Endpoint {
     /// `None` while it is set aside. The link is watched until the last receiver is gone.
     link: watch::Receiver<Option<Link>>,

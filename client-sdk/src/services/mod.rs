@@ -42,6 +42,10 @@ use crate::{Error, Lookup, runner::block_on};
 
 impl Lookup {
     /// The services that match now, in the order of their ids. A type's name is a template too.
+    ///
+    /// # Errors
+    ///
+    /// If the [template](Template#errors) is unsound, or no lookup answers.
     pub async fn services(&self, template: impl Into<Template>) -> Result<Vec<ServiceInfo>, Error> {
         let (cache, route) = (self.follow(template.into())?, self.engine.route.clone());
         let list = async move { route.settle(&cache).await.map(|()| cache.items()) };
@@ -59,6 +63,10 @@ impl Lookup {
     /// Each service that matches now, as added, and then every change. The stream never ends.
     ///
     /// A slow reader skips versions of a service, and still arrives at the current state.
+    ///
+    /// # Errors
+    ///
+    /// If the [template](Template#errors) is unsound.
     pub fn watch(
         &self,
         template: impl Into<Template>,

@@ -42,6 +42,12 @@ impl Lookup {
     ///
     /// gRPC handlers run on the Tokio runtime that this is called in, or else on the client's own
     /// thread. Either way they must not block.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Service`] if the offer is over a limit or uses a name of Jinni's own, or its port
+    /// cannot be had. [`Error::Refused`] for a guest, and [`Error::Unreachable`] if no lookup lists
+    /// it.
     pub async fn publish(&self, offer: Offer) -> Result<Publication, Error> {
         self.engine.route.refuse_guest("publish a service")?;
         let mut item = offer.item()?;
@@ -102,12 +108,20 @@ impl Publication {
     }
 
     /// Adds or changes one attribute.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Publication::update`].
     pub fn set(&self, name: &str, value: impl Into<Value>) -> Result<(), Error> {
         self.update(|attributes| drop(attributes.insert(name.into(), value.into())))
     }
 
-    /// Changes any attributes, which watchers see as one change. If the result is over a limit,
-    /// nothing changes. `change` must not use this publication.
+    /// Changes any attributes, which watchers see as one change. `change` must not use this
+    /// publication.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Service`] if the result is over a limit or has `jinni_node`. Nothing then changes.
     pub fn update(&self, change: impl FnOnce(&mut Attributes)) -> Result<(), Error> {
         let mut outcome = Ok(());
         self.item.send_if_modified(|item| {

@@ -1,15 +1,18 @@
 //! Which services are wanted.
 
-use jinni_lookup::{Filter, Item};
+use jinni_lookup::Item;
 use jinni_proto::{Attributes, ServiceId, Value};
 
 use super::refused;
-use crate::Error;
+use crate::{Error, filter};
 
 /// Selects services. Every part that is given must hold, so the default matches all, the grid's
 /// own lookups, brokers and hosts among them.
 ///
-/// A mistake in it is reported by the call that uses it.
+/// # Errors
+///
+/// The call that uses it reports any mistake: [`Error::Filter`] for a malformed filter, and
+/// [`Error::Service`] for a type or an attribute that no service could have.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Template {
@@ -44,11 +47,11 @@ impl Template {
 
     /// Only those that pass `filter`, such as `"dpi >= 600"`, and any earlier one.
     pub fn filter(self, filter: &str) -> Self {
-        Self { filter: crate::options::both(&self.filter, filter), ..self }
+        Self { filter: filter::both(&self.filter, filter), ..self }
     }
 
     pub(super) fn compile(self) -> Result<jinni_lookup::Template, Error> {
-        let filter = Filter::parse(&self.filter).map_err(|it| Error::Filter(it.to_string()))?;
+        let filter = filter::parse(&self.filter)?;
         // A lookup refuses a template that no item could match.
         let ideal =
             Item { attributes: self.attributes, ..Item::new(ServiceId::random(), self.types) };
