@@ -131,7 +131,9 @@ impl Exchange {
                 Some(Kind::Finished(other)) => {
                     self.update(|state| state.inbox.finish(Party::from_wire(other)));
                 }
-                Some(Kind::Fault(fault)) => _ = self.update(|state| state.inbox.fail(fault.into())),
+                Some(Kind::Fault(fault)) => {
+                    _ = self.update(|state| state.inbox.fail(GroupError::from_wire(fault)))
+                }
                 Some(Kind::Hello(_)) | None => {}
             }
         }
@@ -144,8 +146,8 @@ pub(super) async fn say(passage: &mut Passage, kind: Kind) {
     let _ = passage.flush().await;
 }
 
-impl From<GroupFault> for GroupError {
-    fn from(GroupFault { rank, lost, reason }: GroupFault) -> Self {
+impl GroupError {
+    pub(super) fn from_wire(GroupFault { rank, lost, reason }: GroupFault) -> Self {
         let (rank, reason) = (rank as usize, inert(&reason));
         if lost { Self::Lost { party: rank.into(), reason } } else { Self::Failed { rank, reason } }
     }

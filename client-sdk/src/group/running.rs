@@ -163,7 +163,7 @@ async fn supervise<T: Submit>(
         other => (false, other.to_string()),
     };
     let fault = GroupFault { rank: rank as u32, lost, reason };
-    if exchange.update(|state| state.inbox.fail(fault.clone().into())) {
+    if exchange.update(|state| state.inbox.fail(GroupError::from_wire(fault.clone()))) {
         tell_members(&exchange, Kind::Fault(fault));
     }
     (rank, outcome)
