@@ -1,6 +1,6 @@
 //! Choosing a group's hosts, and taking all of them or none.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, pin::pin, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use jinni_lookup::{CacheEvent, Filter, Item};
@@ -20,6 +20,9 @@ use crate::{
 
 /// How many hosts are asked at once beyond those needed, in case some are taken.
 const SPARE_ENQUIRIES: usize = 8;
+/// How soon a host that could not be asked is tried again. It stays in the client's cache, since
+/// tasks and direct calls can still reach it through a broker.
+const ASK_AGAIN: Duration = Duration::from_secs(2);
 
 impl Grid {
     /// Holds `size` hosts that this view accepts, for one group: all of them, or none. Fast and
@@ -58,6 +61,7 @@ struct Survey {
     taken: Vec<(HostInfo, Enquiry)>,
     /// Why each of the others is of no use.
     excuses: Vec<String>,
+    has_unreached: bool,
 }
 
 impl Search {
@@ -109,7 +113,7 @@ impl Search {
                 Ok((enquiry, true)) => survey.free.push((host, enquiry)),
                 Ok((enquiry, false)) => survey.taken.push((host, enquiry)),
                 Err(excuse) => {
-                    self.route.hosts().set_aside(host.service_id());
+                    survey.has_unreached = true;
                     survey.excuses.push(format!("{}: {excuse}", host.name()));
                 }
             }
@@ -131,16 +135,14 @@ impl Search {
         free.sort_by_key(|(_, (host, _))| host.service_id());
         let mut held = Vec::new();
         for (rank, (host, enquiry)) in free {
-            let claimed = enquiry.claim().await;
-            let hold = claimed.inspect_err(|_| self.route.hosts().set_aside(host.service_id()));
-            held.push((rank, (host, hold.ok()??)));
+            held.push((rank, (host, enquiry.claim().await.ok()??)));
         }
         held.iter().for_each(|(_, (_, hold))| hold.keep());
         held.sort_by_key(|(rank, _)| *rank);
         Some(held.into_iter().map(|(_, member)| member).collect())
     }
 
-    fn describe(&self, Survey { free, taken, excuses }: &Survey) -> String {
+    fn describe(&self, Survey { free, taken, excuses, .. }: &Survey) -> String {
         const SHOWN: usize = 8;
         let taken = taken.iter().map(|(host, _)| format!("{}: a group holds it", host.name()));
         let lines = taken.chain(excuses.iter().cloned()).take(SHOWN);
@@ -149,15 +151,17 @@ impl Search {
     }
 
     /// Waits until another survey could end differently.
-    async fn until_changed(&self, Survey { free, taken, .. }: Survey) {
+    async fn until_changed(&self, Survey { free, taken, has_unreached, .. }: Survey) {
         let asked: BTreeSet<ServiceId> =
             free.iter().chain(&taken).map(|(host, _)| host.service_id()).collect();
         drop(free);
         let mut freed: FuturesUnordered<_> =
             taken.into_iter().map(|(_, enquiry)| enquiry.until_changed()).collect();
         let mut changes = self.route.hosts().events();
+        let mut ask_again = pin!(tokio::time::sleep(ASK_AGAIN));
         loop {
             tokio::select! {
+                () = &mut ask_again, if has_unreached => return,
                 Some(()) = freed.next() => return,
                 Some(change) = changes.next() => {
                     if let CacheEvent::Added(item) | CacheEvent::Changed(item) = change
