@@ -1,7 +1,5 @@
 //! The deserializer.
 
-use std::slice;
-
 use serde::{
     Deserialize, Deserializer,
     de::{
@@ -13,6 +11,7 @@ use serde::{
 use crate::{
     Error, ErrorKind,
     format::{Depth, tag},
+    numbers,
     reader::Reader,
 };
 
@@ -268,10 +267,14 @@ impl<'de> Deserializer<'de> for Decoder<'_, 'de> {
 
     #[inline]
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        let Some(bytes) = self.reader.byte_seq(self.tag) else { return self.visit_seq(visitor) };
-        let mut elements = ByteElements { rest: bytes.iter(), depth: self.depth.deeper()? };
-        let value = visitor.visit_seq(&mut elements)?;
-        complete(value, elements.rest.len())
+        if let Some((tag, bytes, rest)) = self.reader.long_packed(self.tag)
+            && self.depth.deeper().is_ok()
+            && let Some(vector) = numbers::as_vector::<V>(tag, bytes)
+        {
+            *self.reader = rest;
+            return Ok(vector);
+        }
+        self.visit_seq(visitor)
     }
 
     #[inline]
@@ -353,31 +356,5 @@ impl<'de> de::MapAccess<'de> for Elements<'_, 'de> {
     #[inline]
     fn size_hint(&self) -> Option<usize> {
         Some(self.left)
-    }
-}
-
-/// The unread part of a `Vec<u8>`. At a byte an element, the checks in [`Elements`] would take
-/// most of the time.
-struct ByteElements<'de> {
-    rest: slice::Iter<'de, u8>,
-    depth: Depth,
-}
-
-impl<'de> de::SeqAccess<'de> for ByteElements<'de> {
-    type Error = Error;
-
-    #[inline(always)]
-    fn next_element_seed<S>(&mut self, seed: S) -> Result<Option<S::Value>, Error>
-    where
-        S: DeserializeSeed<'de>,
-    {
-        let Some(byte) = self.rest.next() else { return Ok(None) };
-        let reader = &mut Reader::new(slice::from_ref(byte));
-        seed.deserialize(Decoder { reader, depth: self.depth, tag: tag::U8 }).map(Some)
-    }
-
-    #[inline]
-    fn size_hint(&self) -> Option<usize> {
-        Some(self.rest.len())
     }
 }

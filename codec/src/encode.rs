@@ -1,10 +1,14 @@
 //! The serializer.
 
-use serde::{Serialize, Serializer, ser};
+use serde::{
+    Serialize, Serializer,
+    ser::{self, SerializeSeq},
+};
 
 use crate::{
     Error,
     format::{Depth, tag},
+    numbers,
     writer::{Header, Packer, write_count},
 };
 
@@ -192,6 +196,22 @@ impl<'a> Serializer for Encoder<'a> {
         let depth = self.depth.deeper()?;
         let out = self.tag(tag::SEQ);
         Ok(Seq { packer: Packer::new(Header::write(out, len)), out, depth, count: 0 })
+    }
+
+    #[inline]
+    fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> Result<(), Error> {
+        let mut items = items.into_iter();
+        let (least, most) = items.size_hint();
+        let mut seq = self.serialize_seq(most.filter(|most| *most == least))?;
+        match (least >= numbers::LONG).then(|| numbers::as_packed(&items)).flatten() {
+            Some((tag, bytes)) => {
+                seq.packer.write_tag(seq.out, tag);
+                seq.out.extend_from_slice(bytes);
+                seq.count = least;
+            }
+            None => items.try_for_each(|item| SerializeSeq::serialize_element(&mut seq, &item))?,
+        }
+        SerializeSeq::end(seq)
     }
 
     #[inline]

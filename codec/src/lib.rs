@@ -55,6 +55,7 @@ mod decode;
 mod encode;
 mod error;
 mod format;
+mod numbers;
 mod reader;
 mod room;
 mod writer;

@@ -1,6 +1,6 @@
 //! Takes bytes and counts from untrusted input.
 
-use crate::{Error, ErrorKind, format::tag};
+use crate::{Error, ErrorKind, format::tag, numbers::LONG};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Reader<'de> {
@@ -92,6 +92,16 @@ impl<'de> Reader<'de> {
         };
         *self = ahead;
         Some(bytes)
+    }
+
+    /// Looks at the sequence that `tag` starts. If it is packed, long and whole, this returns its
+    /// elements' tag and bytes, and a reader for what follows.
+    #[inline]
+    pub(crate) fn long_packed(mut self, tag: u8) -> Option<(u8, &'de [u8], Self)> {
+        let count = (tag == tag::PACKED).then(|| self.count().ok())?.filter(|it| *it >= LONG)?;
+        let shared = self.byte().ok()?;
+        let bytes = self.slice(count.checked_mul(tag::width(shared)?)?).ok()?;
+        Some((shared, bytes, self))
     }
 
     /// Reads the string that a string's `tag` starts.

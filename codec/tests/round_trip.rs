@@ -240,3 +240,33 @@ fn the_layout_is_the_documented_one() {
     );
     assert_eq!(encode(&Some(json!([true, false]))), b"\x12\x16\x02\x0c\x01\x00");
 }
+
+#[test]
+fn long_vectors_of_numbers_have_the_bytes_that_their_elements_would() {
+    fn check<N>(number: fn(u8) -> N)
+    where
+        N: Serialize + DeserializeOwned + PartialEq + Debug + Clone,
+    {
+        for count in [31, 32, 200] {
+            let vector: Vec<N> = (0..count).map(number).collect();
+            let one_by_one: std::collections::LinkedList<N> = vector.iter().cloned().collect();
+            let bytes = encode(&vector);
+            assert_eq!(bytes, encode(&one_by_one));
+            assert_eq!(decode::<std::collections::LinkedList<N>>(&bytes).unwrap(), one_by_one);
+            assert!(decode::<Vec<N>>(&bytes[..bytes.len() - 1]).is_err());
+            survives_everywhere((vector.clone(), 7, vector.into_boxed_slice()));
+        }
+    }
+    check(|it| it);
+    check(|it| it as i8);
+    check(|it| u16::from(it) * 257);
+    check(|it| i16::from(it) * -100);
+    check(|it| u32::from(it) << 20);
+    check(|it| -i32::from(it) << 20);
+    check(|it| u64::from(it) << 50);
+    check(|it| -i64::from(it) << 50);
+    check(|it| f32::from(it) / 3.0);
+    check(|it| f64::from(it) / 3.0);
+    check(|it| it % 3 == 0);
+    assert_eq!(decode::<Vec<u64>>(&encode(&vec![9_u8; 40])).unwrap(), [9; 40]);
+}
