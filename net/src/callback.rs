@@ -107,7 +107,7 @@ impl Dialer {
         let lines = lock(&self.ways.callers).get(&peer.node).cloned();
         let lines = lines.ok_or_else(|| io::Error::other("no call was expected from this node"))?;
         let revocations = Some(self.identity().revocations());
-        let opened = Connection::open(stream, peer, ADDRESS.into(), revocations).await;
+        let opened = Connection::open(Box::new(stream), peer, ADDRESS.into(), revocations).await;
         let connection = opened.map_err(io::Error::other)?;
         lines.send_modify(|lines| lines[line as usize] = Some(connection));
         Ok(())

@@ -50,7 +50,7 @@ pub struct Connection {
 impl Connection {
     /// With `revocations`, it shares them with the other end, and closes if that is revoked.
     pub(crate) async fn open(
-        stream: impl Transport + 'static,
+        stream: Box<dyn Transport>,
         peer: Peer,
         address: String,
         revocations: Option<&Revocations>,

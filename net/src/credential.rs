@@ -14,7 +14,7 @@ use rcgen::{
 use rustls::pki_types::CertificateDer;
 use webpki::EndEntityCert;
 
-use crate::{Revocations, revocations::statement};
+use crate::{Revocations, crypto::new_signing_key, revocations::statement};
 
 const NAME_BYTES: usize = 64;
 
@@ -240,7 +240,7 @@ fn signer_params(unit: &str, name: &str, signers_below: u8) -> CertificateParams
 }
 
 pub(crate) fn new_key() -> Result<KeyPair, CredentialError> {
-    Ok(KeyPair::generate_for(&rcgen::PKCS_ED25519)?)
+    read_key(&new_signing_key().ok_or(rcgen::Error::KeyGenerationUnavailable)?)
 }
 
 pub(crate) fn read_key(secret: &[u8]) -> Result<KeyPair, CredentialError> {

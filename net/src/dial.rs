@@ -2,7 +2,7 @@
 
 use std::{io, sync::Arc, time::Duration};
 
-use futures::{StreamExt, stream::FuturesUnordered};
+use futures::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use jinni_proto::NodeId;
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
@@ -114,31 +114,36 @@ impl Dialer {
     }
 
     /// [`Dialer::dial`], with a new connection to one of these very addresses.
-    pub async fn dial_exactly(
-        &self,
-        addresses: &[String],
+    ///
+    /// The future is boxed so that TLS and HTTP/2 are compiled here, and not in every caller.
+    pub fn dial_exactly<'a>(
+        &'a self,
+        addresses: &'a [String],
         expected: Option<NodeId>,
-    ) -> Result<Connection, DialError> {
-        if let Path::Tunnel(tunnel) = &self.path {
-            let dialled = tunnel.dial(addresses, expected).await;
-            return dialled.map_err(|cause| DialError::ThroughHost(cause.to_string()));
-        }
-        let revocations = self.identity.revocations();
-        if revocations.contains(self.identity.peer().user) {
-            return Err(Revoked.into());
-        }
-        let attempts = addresses.iter().map(|address| async move {
-            let attempt = self.connect(address, |stream| self.identify(stream, address, expected));
-            let attempt = tokio::time::timeout(TIMEOUT, attempt);
-            let secured = attempt.await.unwrap_or(Err(DialError::TimedOut(address.clone())))?;
-            Ok((secured, address))
-        });
-        let ((stream, peer), address) = first_success(attempts.collect()).await?;
-        // A grid in memory has one user.
-        let revocations = matches!(self.path, Path::Network).then_some(revocations);
-        Connection::open(stream, peer, address.clone(), revocations)
-            .await
-            .map_err(unreachable(address))
+    ) -> BoxFuture<'a, Result<Connection, DialError>> {
+        Box::pin(async move {
+            if let Path::Tunnel(tunnel) = &self.path {
+                let dialled = tunnel.dial(addresses, expected).await;
+                return dialled.map_err(|cause| DialError::ThroughHost(cause.to_string()));
+            }
+            let revocations = self.identity.revocations();
+            if revocations.contains(self.identity.peer().user) {
+                return Err(Revoked.into());
+            }
+            let attempts = addresses.iter().map(|address| async move {
+                let attempt =
+                    self.connect(address, |stream| self.identify(stream, address, expected));
+                let attempt = tokio::time::timeout(TIMEOUT, attempt);
+                let secured = attempt.await.unwrap_or(Err(DialError::TimedOut(address.clone())))?;
+                Ok((secured, address))
+            });
+            let ((stream, peer), address) = first_success(attempts.collect()).await?;
+            // A grid in memory has one user.
+            let revocations = matches!(self.path, Path::Network).then_some(revocations);
+            Connection::open(Box::new(stream), peer, address.clone(), revocations)
+                .await
+                .map_err(unreachable(address))
+        })
     }
 
     /// Opens a stream to each socket that `address` stands for, until `greet` accepts one.

@@ -7,7 +7,6 @@ use rcgen::{CertificateParams, DnType, KeyPair, PublicKeyData};
 use rustls::{
     ClientConfig, CommonState, RootCertStore, ServerConfig,
     client::Resumption,
-    crypto::{CryptoProvider, aws_lc_rs},
     pki_types::PrivatePkcs8KeyDer,
     server::{ResolvesServerCertUsingSni, WebPkiClientVerifier},
     version::TLS13,
@@ -16,6 +15,7 @@ use rustls::{
 use crate::{
     Authority, Credential, CredentialError, Revocations, Role,
     credential::{Holder, new_key, public_key, read_key},
+    crypto::provider,
 };
 
 /// The name in every node's certificate. Nodes are told apart by their keys, not by names.
@@ -104,8 +104,7 @@ impl Identity {
         Self::ephemeral(&Authority::generate()?.issue("local", Role::Admin)?)
     }
 
-    /// One that proves nothing and trusts nobody. It is free, whereas a process's first key takes
-    /// 20 ms, while the crypto library gathers entropy.
+    /// One that proves nothing and trusts nobody.
     pub(crate) fn keyless() -> Result<Self, rustls::Error> {
         let client = ClientConfig::builder_with_provider(provider())
             .with_protocol_versions(&[&TLS13])?
@@ -134,14 +133,6 @@ impl Identity {
     pub fn revocations(&self) -> &Revocations {
         &self.revocations
     }
-}
-
-/// Passed explicitly, so that a user's program may install any other provider as its default.
-pub(crate) fn provider() -> Arc<CryptoProvider> {
-    Arc::new(CryptoProvider {
-        cipher_suites: vec![aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256],
-        ..aws_lc_rs::default_provider()
-    })
 }
 
 fn configure(

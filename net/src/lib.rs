@@ -9,6 +9,7 @@ mod callback;
 pub mod clock;
 mod connection;
 mod credential;
+mod crypto;
 pub mod descriptors;
 mod dial;
 mod door;

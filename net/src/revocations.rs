@@ -19,7 +19,7 @@ use rustls::pki_types::CertificateDer;
 use tokio::sync::watch;
 use webpki::EndEntityCert;
 
-use crate::{Home, identity::provider};
+use crate::{Home, crypto::provider};
 
 /// A whole list fits in one message.
 pub(crate) const MAX_REVOKED: usize = 16_384;

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, convert::Infallible, io, time::Duration};
 
-use futures::future::{Either, ready};
+use futures::future::{BoxFuture, Either, ready};
 use hyper::{body::Incoming, server::conn::http2};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::{
@@ -101,7 +101,11 @@ impl Server {
     }
 
     /// Serves until the future is dropped, which closes every connection.
-    pub async fn serve(self, mut listener: Listener) -> Infallible {
+    pub fn serve(self, listener: Listener) -> BoxFuture<'static, Infallible> {
+        Box::pin(self.accept(listener))
+    }
+
+    async fn accept(self, mut listener: Listener) -> Infallible {
         let routes = with_introspection(self.routes, &self.names).await.prepare();
         let mut handshakes = JoinSet::new();
         let mut by_age = VecDeque::<AbortHandle>::new();

@@ -10,6 +10,7 @@ use std::{
     sync::Arc,
 };
 
+use futures::future::BoxFuture;
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use jinni_proto::{
@@ -84,7 +85,7 @@ impl Tunnel {
             return Err(io::Error::other(error));
         };
         let peer = Peer { node, user, role: Role::Member };
-        Connection::open(stream, peer, address, None).await.map_err(io::Error::other)
+        Connection::open(Box::new(stream), peer, address, None).await.map_err(io::Error::other)
     }
 }
 
@@ -102,15 +103,23 @@ impl AsFd for Tunnel {
 
 impl TunnelMouth {
     /// Connects for the runner until it closes the tunnel. Its connections end with this future.
-    pub async fn serve(self, dialer: Dialer, doors: Doors, user: UserId, role: Role) {
-        let mut connections = JoinSet::new();
-        while let Ok((request, stream)) = self.next().await {
-            while connections.try_join_next().is_some() {}
-            if connections.len() < MAX_CONNECTIONS {
-                let (dialer, doors) = (dialer.clone(), doors.clone());
-                connections.spawn(attend(request, stream, dialer, doors, user, role));
+    pub fn serve(
+        self,
+        dialer: Dialer,
+        doors: Doors,
+        user: UserId,
+        role: Role,
+    ) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            let mut connections = JoinSet::new();
+            while let Ok((request, stream)) = self.next().await {
+                while connections.try_join_next().is_some() {}
+                if connections.len() < MAX_CONNECTIONS {
+                    let (dialer, doors) = (dialer.clone(), doors.clone());
+                    connections.spawn(attend(request, stream, dialer, doors, user, role));
+                }
             }
-        }
+        })
     }
 
     async fn next(&self) -> io::Result<(TunnelRequest, UnixStream)> {

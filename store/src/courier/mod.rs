@@ -11,6 +11,7 @@ use std::{
     time::Duration,
 };
 
+use futures::future::BoxFuture;
 use jinni_net::{Connection, DialError, Dialer, Peer, Role};
 use jinni_proto::{BlobId, NodeId, UserId, v1::HostRef};
 use parking_lot::Mutex;
@@ -113,13 +114,15 @@ impl Courier {
     }
 
     /// A connection to a host, through the broker `relay` if there is no direct way.
-    pub async fn connect(
-        &self,
-        host: &HostRef,
+    pub fn connect<'a>(
+        &'a self,
+        host: &'a HostRef,
         relay: Option<HostRef>,
-    ) -> Result<Connection, Error> {
-        self.keep_connected(host, |node| self.0.dialer.dial_host(&host.addresses, node, relay))
-            .await
+    ) -> BoxFuture<'a, Result<Connection, Error>> {
+        Box::pin(async move {
+            self.keep_connected(host, |node| self.0.dialer.dial_host(&host.addresses, node, relay))
+                .await
+        })
     }
 
     /// Without a relay the sender is another source, so a silent host is not waited for twice.
