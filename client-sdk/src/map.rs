@@ -63,11 +63,14 @@ impl Credit {
     }
 
     /// The window widens with each answer, so that sizes are known before many tasks are out.
-    fn allows_another(&self, slots: usize) -> bool {
+    /// Behind a slow task it would fill with results and idle the grid, so there only bytes count.
+    fn allows_another(&self, slots: usize, is_held_up: bool) -> bool {
         let tasks = self.in_flight();
-        let bytes = self.argument_bytes + tasks * self.result_bytes;
+        let bytes = self.argument_bytes + tasks * (self.result_bytes + size_of::<Answer>());
         let window = 2 * slots + (FIRST_CREDIT_TASKS + self.answered).min(CREDIT_TASKS);
-        (tasks < window && bytes < CREDIT_BYTES) || (tasks <= slots && bytes < BULK_CREDIT_BYTES)
+        let is_running_dry = is_held_up && self.submitted - self.answered < window / 4;
+        ((tasks < window || is_running_dry) && bytes < CREDIT_BYTES)
+            || (tasks <= slots && bytes < BULK_CREDIT_BYTES)
     }
 }
 
@@ -96,8 +99,9 @@ impl<I: Iterator<Item: Submit>> Map<I> {
 
     fn refill(&mut self) {
         let slots = self.lane.client().slots();
+        let is_held_up = matches!(self.line.front(), Some(None));
         while let Some(tasks) = &mut self.tasks
-            && self.credit.allows_another(slots)
+            && self.credit.allows_another(slots, is_held_up)
         {
             let Some(task) = tasks.next() else {
                 // With the observer gone, a stream of events ends when the last task does.

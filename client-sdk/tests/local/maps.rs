@@ -52,12 +52,25 @@ fn tasks_queued_behind_a_stuck_one_move_to_a_free_slot() {
 }
 
 #[test]
+fn an_ordered_map_runs_on_far_past_a_slow_task() {
+    let (grid, folder) = (grid(), tempfile::tempdir().unwrap());
+    let gate = folder.path().join("gate");
+    let (waits, opens) = if grid.slots() > 1 { (0, 50_000) } else { (50_000, 0) };
+    let task = |index| match index {
+        _ if index == waits => Act::Await(gate.clone()),
+        _ if index == opens => Act::Touch(gate.clone()),
+        _ => Act::Nothing,
+    };
+    assert!(grid.map((0..).map(task)).blocking().take(50_001).all(|result| result.is_ok()));
+}
+
+#[test]
 fn an_endless_iterator_is_read_only_a_bounded_way_ahead() {
     let pulled = Cell::new(0);
     let tasks = (0..).map(Square).inspect(|_| pulled.set(pulled.get() + 1));
     let grid = grid();
-    for (consumed, result) in grid.map(tasks).blocking().take(150_000).enumerate() {
-        assert_eq!(result.unwrap(), (consumed as u64).pow(2));
+    for (consumed, result) in grid.map_unordered(tasks).blocking().take(150_000).enumerate() {
+        result.unwrap();
         assert!(pulled.get() - consumed <= 32_769 + 2 * grid.slots());
     }
 }
