@@ -16,6 +16,8 @@ use crate::{
 
 /// The fastest level that still halves an executable.
 const ZSTD_LEVEL: i32 = 1;
+/// How many batches are compressed at once. In a debug build, one core would not fill a gigabit.
+const SQUEEZERS: usize = 4;
 /// Small pieces are read this much at a time, since each turn on another thread has a price.
 pub(crate) const BATCH_BYTES: u64 = 1 << 20;
 
@@ -90,7 +92,7 @@ impl Content {
             };
             async move { Ok(stream::iter(if is_quick { read() } else { off_thread(read).await })) }
         };
-        batches.and_then(read).try_flatten()
+        batches.map_ok(read).try_buffered(if compress { SQUEEZERS } else { 1 }).try_flatten()
     }
 
     fn piece(&self, layout: Layout, index: u32, compress: bool) -> Result<Piece, Error> {

@@ -18,6 +18,7 @@ const PIECES: u64 = 512;
 const PIECE_BYTES: Range<u64> = 16 << 10..1 << 20;
 /// A transient blob is seldom relayed, and larger pieces are cheaper.
 const TRANSIENT_PIECES: u64 = 64;
+const TRANSIENT_PIECE_BYTES: Range<u64> = 256 << 10..1 << 20;
 
 /// Where a blob's pieces lie.
 #[derive(Clone, Copy)]
@@ -28,12 +29,15 @@ pub(crate) struct Layout {
 
 impl Layout {
     pub fn of(blob: BlobId) -> Self {
-        Self::cut(blob.size, if blob.is_transient { TRANSIENT_PIECES } else { PIECES })
+        match blob.is_transient {
+            true => Self::cut(blob.size, TRANSIENT_PIECES, TRANSIENT_PIECE_BYTES),
+            false => Self::cut(blob.size, PIECES, PIECE_BYTES),
+        }
     }
 
-    fn cut(size: u64, pieces: u64) -> Self {
+    fn cut(size: u64, pieces: u64, bytes: Range<u64>) -> Self {
         let piece_bytes = (size / pieces).next_power_of_two();
-        Self { size, piece_bytes: piece_bytes.clamp(PIECE_BYTES.start, PIECE_BYTES.end) }
+        Self { size, piece_bytes: piece_bytes.clamp(bytes.start, bytes.end) }
     }
 
     pub fn count(self) -> u32 {
@@ -71,7 +75,7 @@ impl Tree {
         size: u64,
         mut leaf: impl FnMut(Layout, u32) -> io::Result<ChainingValue>,
     ) -> io::Result<(BlobId, Self)> {
-        let layout = Layout::cut(size, PIECES);
+        let layout = Layout::cut(size, PIECES, PIECE_BYTES);
         let leaves = (0..layout.count()).map(|index| leaf(layout, index));
         let tree = Self(leaves.collect::<io::Result<Vec<_>>>()?.into_flattened().into());
         Ok((BlobId { hash: tree.root(), size, is_transient: false }, tree))
@@ -191,7 +195,7 @@ mod tests {
     fn mangled_spans_name_only_pieces_that_exist() {
         use jinni_proto::v1::{Need, Span};
         use prost::Message;
-        let layout = Layout::cut(1 << 20, PIECES);
+        let layout = Layout::cut(1 << 20, PIECES, PIECE_BYTES);
         let need = Need {
             tree: true,
             pieces: vec![Span { start: 1, end: 5 }, Span { start: 60, end: 64 }],
