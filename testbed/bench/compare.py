@@ -3,10 +3,14 @@
 import argparse
 import json
 import os
+import platform
+import re
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+import psutil
 
 import report
 
@@ -22,12 +26,19 @@ def build(name: str, *cargo_args: str) -> str:
 
 
 def install_jinni(folder: Path) -> None:
-    binary = build("jinni", "build", "--release", "-p", "jinni-cli")
+    (folder / "jinni").symlink_to(build("jinni", "build", "--release", "-p", "jinni-cli"))
+    for name in ("ping_pong", "survey"):
+        example = build(name, "build", "--release", "-p", "jinni-testbed", "--example", name)
+        (folder / f"jinni-{name.replace('_', '-')}").symlink_to(example)
     bench = build("registry", "bench", "--no-run", "-p", "jinni-lookup", "--bench", "registry")
-    pair = build("ping_pong", "build", "--release", "-p", "jinni-testbed", "--example", "ping_pong")
-    (folder / "jinni").symlink_to(binary)
-    (folder / "jinni-ping-pong").symlink_to(pair)
     (folder / "jinni-registry").symlink_to(bench)
+
+
+def hardware() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    cores, memory = len(os.sched_getaffinity(0)), psutil.virtual_memory().total / 2**30
+    cpu = model[1] if model else platform.machine()
+    return f"Hardware: {cores} cores of {cpu}, {memory:.0f} GiB, Linux {platform.release()}."
 
 
 def main() -> None:
@@ -58,6 +69,7 @@ def main() -> None:
     if args.json:
         args.json.write_text(lines)
     print(report.render([report.Result(**json.loads(line)) for line in lines.splitlines()]))
+    print(f"{hardware()} Each figure is the median of {args.runs} runs; see docs/benchmarks.md.")
     if failed:
         sys.exit(f"some cases failed, so figures are missing for: {', '.join(failed)}")
 

@@ -67,6 +67,21 @@ def overhead(settings: dict[str, str]) -> Iterator[Figure]:
     yield methods.throughput(lambda count: wall_time(noop, range(count)))
 
 
+def survey(settings: dict[str, str]) -> Iterator[Figure]:
+    client = start(settings)
+    client.wait_for_workers(methods.SLOTS, timeout=60)
+
+    def run(function: Any, inputs: Any) -> Any:
+        return client.gather(client.map(function, inputs, pure=False), direct=True)
+
+    run(methods.floats, [8] * 100)
+    yield from methods.uneven(lambda lengths: methods.timed(lambda: run(methods.spin, lengths)))
+    yield from methods.values(
+        lambda arrays: run(len, client.scatter(arrays, direct=True, hash=False)),
+        lambda size: run(methods.floats, [size]),
+    )
+
+
 def fib(n: int) -> int:
     if n < 2:
         return n
@@ -90,6 +105,7 @@ CASES: dict[str, harness.Case] = {
     "default/cold_start": cold_start,
     "default/overhead": partial(overhead, {}),
     "tuned/overhead": partial(overhead, TUNING),
+    "default/survey": partial(survey, {}),
     "default/nested": partial(nested, {}),
     "tuned/nested": partial(nested, TUNING),
 }

@@ -1,4 +1,4 @@
-"""Jinni. Needs release builds of `jinni`, `jinni-registry` and `jinni-ping-pong` on PATH.
+"""Jinni. Needs release builds of `jinni` and of the programs that compare.py names on PATH.
 
 Client, lookup, broker and two one-slot hosts are separate processes, with TLS between them.
 """
@@ -8,6 +8,7 @@ import json
 import os
 import re
 import shutil
+import statistics
 import subprocess
 import time
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ import methods
 from harness import Figure
 
 IDLE_S = 20.0
+CLIENTS = 50
 
 
 def jinni(*args: str) -> str:
@@ -62,6 +64,35 @@ def cold_start() -> Iterator[Figure]:
 def overhead() -> Iterator[Figure]:
     start()
     yield from figures(jinni("bench", "--json"))
+
+
+def survey(*options: str) -> Iterator[Figure]:
+    if "--local" not in options:
+        start()
+    command = ["jinni-survey", *options, "large", "many", "uneven", "handles"]
+    yield from figures(subprocess.check_output(command, text=True))
+
+
+def clients() -> Iterator[Figure]:
+    """From the launch of the first to the exit of the last. Each runs 20,000 empty tasks."""
+    start()
+    command = ["jinni-survey", "--size", "20", "map"]
+    subprocess.run(command, check=True)
+
+    def crowd() -> None:
+        running = [subprocess.Popen(command) for _ in range(CLIENTS)]
+        if any(client.wait() for client in running):
+            raise RuntimeError("a client failed")
+
+    yield "many_clients", CLIENTS * 20_000 / methods.timed(crowd), "tasks/s"
+
+
+def start_up() -> Iterator[Figure]:
+    """From launch to exit, on a running grid."""
+    start()
+    for name, args in [("hosts", ["hosts"]), ("run", ["run", "true", ":::", "1"])]:
+        times = [methods.timed(partial(jinni, *args)) for _ in range(21)]
+        yield f"start_up_{name}", 1e3 * statistics.median(times), "ms"
 
 
 def up_to_listed() -> Iterator[Figure]:
@@ -140,6 +171,10 @@ def registry() -> Iterator[Figure]:
 CASES: dict[str, harness.Case] = {
     "cold_start": cold_start,
     "overhead": overhead,
+    "survey": survey,
+    "embedded/survey": partial(survey, "--local"),
+    "clients": clients,
+    "start_up": start_up,
     "up_to_listed": up_to_listed,
     "idle": idle,
     "memory_1m": partial(peak_memory, 1),

@@ -6,6 +6,7 @@ import socket
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import harness
@@ -96,6 +97,37 @@ def big_payload(remote_touch_pages: Callable[[Any], int]) -> Figure:
         assert remote_touch_pages(data) == len(data)
 
     return "big_payload", len(data) / 1e6 / statistics.median(timed(send) for _ in range(5)), "MB/s"
+
+
+def floats(size: int) -> Any:
+    import numpy
+
+    return numpy.arange(size // 8, dtype=numpy.float64) * 0.7
+
+
+def values(
+    map_size: Callable[[list[Any]], object], remote_floats: Callable[[int], Any]
+) -> Iterator[Figure]:
+    """256 MiB of floats as one result, and as many arguments, each of which a task measures."""
+    seconds = statistics.median(timed(lambda: remote_floats(PAYLOAD_BYTES)) for _ in range(3))
+    yield "vec_f64_result", PAYLOAD_BYTES / 1e6 / seconds, "MB/s"
+    for each in (64 << 10, MIB):
+        arrays = [floats(each) for _ in range(PAYLOAD_BYTES // each)]
+        yield (
+            f"floats_{each >> 10}kib",
+            PAYLOAD_BYTES / 1e6 / timed(partial(map_size, arrays)),
+            "MB/s",
+        )
+
+
+def uneven(wall_time: Callable[[list[float]], float]) -> Iterator[Figure]:
+    """The share of the slots' time that is work. `wall_time` runs tasks of these lengths."""
+    mixes = {
+        "uneven_scattered": [0.005 * (index & -index) for index in range(1, 200)],
+        "uneven_long_last": [0.005] * 200 + [0.5] * 4,
+    }
+    for name, lengths in mixes.items():
+        yield name, 100 * sum(lengths) / SLOTS / wall_time(lengths), "% busy"
 
 
 def idle_memory() -> Figure:

@@ -22,6 +22,8 @@ from harness import Figure
 
 noop = ray.remote(lambda: None)
 spin = ray.remote(methods.spin)
+floats = ray.remote(methods.floats)
+length = ray.remote(lambda array: len(array))
 touch_pages = ray.remote(methods.touch_pages)
 
 
@@ -72,10 +74,25 @@ def overhead(grid: bool) -> Iterator[Figure]:
     yield methods.big_payload(lambda data: ray.get(touch_pages.remote(data)))
 
 
+def survey(grid: bool) -> Iterator[Figure]:
+    start(grid)
+    spins(4, 0.2)
+    ray.get([floats.remote(8) for _ in range(100)])
+    yield from methods.values(
+        lambda arrays: ray.get([length.remote(it) for it in arrays]),
+        lambda size: ray.get(floats.remote(size)),
+    )
+    yield from methods.uneven(
+        lambda lengths: methods.timed(lambda: ray.get([spin.remote(it) for it in lengths]))
+    )
+
+
 CASES: dict[str, harness.Case] = {
     "one-node/cold_start": cold_start,
     "one-node/overhead": partial(overhead, grid=False),
     "grid/overhead": partial(overhead, grid=True),
+    "one-node/survey": partial(survey, grid=False),
+    "grid/survey": partial(survey, grid=True),
 }
 
 if __name__ == "__main__":

@@ -26,7 +26,9 @@ class Result:
 
     def __str__(self) -> str:
         number = f"{self.value:,.0f}" if self.value >= 100 else f"{self.value:.3g}"
-        return number + {"1/s": "/s", "tasks/s": "/s", "%": "%"}.get(self.unit, f" {self.unit}")
+        return number + {"1/s": "/s", "tasks/s": "/s", "%": "%", "% busy": "%"}.get(
+            self.unit, f" {self.unit}"
+        )
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Measure:
     limit: float | None = None
     # The rivals' case, where it is not the same.
     against: str | None = None
+    # Jinni's layout; by default, separate processes.
+    layout: str = ""
 
 
 MEASURES = (
@@ -49,6 +53,36 @@ MEASURES = (
     Measure("Shortest task that keeps the cores 50% busy", "metg50", SCHEDULERS, times=50),
     Measure("One 256 MiB argument", "big_payload", SCHEDULERS),
     Measure("The same, beside Ray between nodes", "big_payload", ("ray/grid",), times=2),
+    Measure("The same, as a `Vec<u8>`", "vec_u8", SCHEDULERS, against="big_payload"),
+    Measure("The same, as a `Vec<f64>`", "vec_f64", SCHEDULERS, against="big_payload"),
+    Measure("One 256 MiB `Vec<f64>` as a result", "vec_f64_result", ("ray/grid", "dask")),
+    Measure("256 arguments of 1 MiB", "floats_1024kib", ("ray/grid", "dask")),
+    Measure("4,096 arguments of 64 KiB", "floats_64kib", SCHEDULERS),
+    Measure(
+        "One 256 MiB `Vec<f64>` as a result, on one node",
+        "vec_f64_result",
+        ("ray/one-node",),
+        layout="embedded",
+    ),
+    Measure(
+        "256 arguments of 1 MiB, on one node",
+        "floats_1024kib",
+        ("ray/one-node",),
+        layout="embedded",
+    ),
+    Measure("Cores kept busy by tasks of 5 to 640 ms", "uneven_scattered", SCHEDULERS),
+    Measure("The same, by 200 of 5 ms and then 4 of 500 ms", "uneven_long_last", SCHEDULERS),
+    Measure("The same, by one of 2 s and then 100,000 of 20 µs", "uneven_long_first"),
+    Measure(
+        "Empty tasks with a handle each", "handles_async", SCHEDULERS, against="noop_throughput"
+    ),
+    Measure("The same, with `wait`", "handles_blocking", SCHEDULERS, against="noop_throughput"),
+    Measure(
+        "Empty tasks from 50 clients at once, beside one",
+        "many_clients",
+        ("jinni",),
+        against="noop_throughput",
+    ),
     Measure(
         "Empty tasks with a listener, beside none",
         "listened_throughput",
@@ -74,6 +108,8 @@ MEASURES = (
         against="tonic_round_trip",
     ),
     Measure("Cold start of the embedded grid to a result", "cold_start", ("hyperqueue",), times=3),
+    Measure("`jinni hosts`, from launch to exit", "start_up_hosts"),
+    Measure("`jinni run` of one `true`, from launch to exit", "start_up_run"),
     Measure("`jinni up` to listed, on a running grid", "up_to_listed", limit=1),
     Measure("An idle `jinni up`: PSS", "idle_pss", SCHEDULERS, limit=16),
     Measure("An idle `jinni up`: share of a core", "idle_cpu", limit=0.5),
@@ -85,16 +121,22 @@ MEASURES = (
 
 
 def merit(result: Result) -> float:
-    """Larger is better: rates count as they are, and times and sizes inversely."""
-    return result.value if result.unit.endswith("/s") else 1 / result.value
+    """Larger is better: rates and busy shares count as they are, and times and sizes inversely."""
+    return result.value if result.unit.endswith(("/s", "busy")) else 1 / result.value
 
 
 def verdict(met: bool) -> str:
     return "yes" if met else "**no**"
 
 
+def times(ratio: float, is_peer: bool) -> str:
+    text = f"{ratio:,.{1 if ratio >= 10 else 2}f}x"
+    return f"**{text}: the peer wins**" if is_peer and ratio < 1 else text
+
+
 def speed_row(measure: Measure, results: list[Result]) -> list[str]:
-    ours = next((it for it in results if (it.peer, it.case) == ("jinni", measure.case)), None)
+    wanted = ("jinni", measure.layout, measure.case)
+    ours = next((it for it in results if (it.peer, it.layout, it.case) == wanted), None)
     entries = [result for result in results if result.case == (measure.against or measure.case)]
     rivals = [it for it in entries if {it.peer, f"{it.peer}/{it.layout}"} & set(measure.rivals)]
     best = max(rivals, key=merit, default=None)
@@ -109,8 +151,8 @@ def speed_row(measure: Measure, results: list[Result]) -> list[str]:
     return [
         measure.title,
         str(ours or ""),
-        f"{best}, {best.source}" if best and not measure.against else str(best or ""),
-        f"{ratio:,.{1 if ratio >= 10 else 2}f}x" if ratio else "",
+        f"{best}, {best.source}" if best and best.peer != "jinni" else str(best or ""),
+        times(ratio, is_peer=bool(best and best.peer != "jinni")) if ratio else "",
         target,
         met,
     ]
