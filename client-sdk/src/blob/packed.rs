@@ -19,11 +19,11 @@ thread_local! {
 }
 
 /// The blobs that a serialized value names, each once. Most name none, and this is then one word.
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Handles(Option<Arc<Vec<Blob>>>);
 
 /// A serialized value.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Packed {
     pub(crate) bytes: Bytes,
     pub(crate) handles: Handles,

@@ -29,8 +29,6 @@ use crate::{
     runner::{self, Station},
 };
 
-/// How long a program waits to hear from its grid when it starts.
-pub(super) const PATIENCE: Duration = Duration::from_secs(3);
 /// The head start of each broker over the next best.
 pub(super) const STAGGER: Duration = Duration::from_millis(250);
 /// Its folder may be in memory, and this process can send again whatever it still has a handle to.
@@ -104,12 +102,12 @@ impl Route {
 
     fn embed() -> Result<(Self, Option<TempDir>), Error> {
         let identity = Identity::solitary().map_err(Error::setup)?;
+        let facts = jinni_compute::detect();
         let folder = tempfile::Builder::new()
             .prefix("jinni-")
             .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
             .tempdir()
             .map_err(|cause| Error::Setup(format!("cannot make a temporary folder: {cause}")))?;
-        let facts = jinni_compute::detect();
         let compute = ComputeOptions {
             is_temporary: true,
             cache: Limits { quota: u64::MAX, spare: EMBEDDED_SPARE_BYTES, ..Limits::default() },
@@ -161,7 +159,7 @@ impl Route {
 
     /// Waits until a cache has heard from the grid's lookups.
     pub async fn settle(&self, cache: &LookupCache) -> Result<(), Error> {
-        let found = self.discovery.first_lookup(PATIENCE).await;
+        let found = self.discovery.first_lookup(Discovery::PATIENCE).await;
         found.map_err(|cause| Error::Unreachable(cause.to_string()))?;
         cache.settled().await;
         Ok(())
@@ -227,7 +225,7 @@ impl Route {
     }
 
     pub async fn brokers_hosts(&self) -> Result<Vec<Arc<Item>>, Error> {
-        let connection = self.broker(Instant::now() + PATIENCE).await?;
+        let connection = self.broker(Instant::now() + Discovery::PATIENCE).await?;
         self.relay_through(&connection);
         let mut broker = BrokerClient::new(connection);
         let list = async { broker.hosts(HostsRequest {}).await?.into_inner().try_collect().await };

@@ -28,8 +28,12 @@ impl Grid {
     /// Holds `size` hosts that this view accepts, for one group: all of them, or none. Fast and
     /// idle hosts are preferred. A hold keeps out other groups, and not ordinary tasks.
     ///
-    /// While too few are free it waits, holding nothing, and says so once on stderr. On an embedded
-    /// grid, a request that can never be met fails at once.
+    /// While too few are free it waits, holding nothing, and says so once on stderr.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NoHost`] if an embedded grid can never meet the request, and [`Error::Refused`] for
+    /// a guest.
     pub async fn allocate(&self, size: usize) -> Result<Group, Error> {
         program::is_test_harness()?;
         self.engine().route.refuse_guest("hold hosts for a group")?;

@@ -11,7 +11,7 @@ use std::{
 };
 
 use futures::{StreamExt, channel::oneshot, future::OptionFuture};
-use jinni_lookup::CacheEvents;
+use jinni_lookup::{CacheEvents, Discovery};
 use jinni_net::clock;
 use jinni_proto::{ServiceId, v1::to_broker::Frame};
 use rustc_hash::FxHashMap;
@@ -21,7 +21,7 @@ use super::{
     Command, Desk, Engine,
     flow::{Flow, Terms},
     output::{Printer, notice},
-    route::{PATIENCE, Route},
+    route::Route,
     session::{Session, refusal},
     transfer::Transfers,
 };
@@ -101,7 +101,7 @@ impl Job {
     async fn carry_on(&mut self, mut started: Option<oneshot::Sender<Result<(), Error>>>) -> Error {
         // An embedded grid is sure to answer, however busy the machine is, and a task's grid has.
         let is_known = self.route.is_embedded || (started.is_none() && self.host.is_none());
-        let mut patience = if is_known { OUTAGE_PATIENCE } else { PATIENCE };
+        let mut patience = if is_known { OUTAGE_PATIENCE } else { Discovery::PATIENCE };
         loop {
             while started.is_none() && !self.has_work() {
                 tokio::select! {
