@@ -17,7 +17,7 @@ use futures::{
 use jinni_lookup::{CacheEvent, Discovery, Item, LookupCache, Template};
 use jinni_net::{Connection, DialError, Dialer, Outbox};
 use jinni_proto::{
-    ServiceId,
+    ServiceId, escape,
     v1::{FromHost, HostContact, HostRef, compute_client::ComputeClient},
 };
 use tokio::{
@@ -91,6 +91,11 @@ impl Proxies {
         self.unreached.subscribe()
     }
 
+    fn is_in_use(&self, host: ServiceId) -> bool {
+        let proxy = self.hosts.get(&host);
+        proxy.is_some_and(|it| it.contact.as_ref().is_some_and(|contact| contact.fault.is_empty()))
+    }
+
     fn note(&self, host: ServiceId, contact: HostContact) {
         if let Some(mut proxy) = self.hosts.get_mut(&host) {
             proxy.contact = Some(HostContact { host: host.to_wire(), ..contact });
@@ -158,11 +163,15 @@ impl Link {
                 Ok(connection) => self.converse(connection, &item).await,
                 Err(cause) => Err(Parting { cause: cause.to_string(), closed_at: None }),
             };
+            let was_in_use = self.proxies.is_in_use(self.id);
             self.proxies
                 .note(self.id, HostContact { fault: cause.clone(), ..HostContact::default() });
             let reason =
                 format!("{} is listed, but the broker cannot use it: {cause}", item.name());
-            tracing::debug!("{reason}");
+            match was_in_use && self.summons.is_some() {
+                true => tracing::info!("host {} has gone: {cause}", escape(&item.name(), &[])),
+                false => tracing::debug!("{reason}"),
+            }
             self.tell(Event::HostLost(self.id, Some(reason))).await;
             // A firewall can refuse a connection too, but only the host's own kernel closes one.
             if let Some(address) = closed_at
@@ -223,6 +232,10 @@ impl Link {
                 ComputeClient::new(connection.clone()).work(outgoing).await?.into_inner();
             let seems_distant = asked.elapsed() >= DISTANT;
             self.proxies.note(self.id, HostContact::default());
+            // A client's private broker has no summons, and no log to keep.
+            if self.summons.is_some() {
+                tracing::info!("host {} has joined", escape(&item.name(), &[]));
+            }
             self.tell(Event::HostConnected(item.clone(), outbox)).await;
             let timing = keep_timed(connection, self.id, self.events.clone());
             let _timing = seems_distant.then(|| AbortOnDropHandle::new(tokio::spawn(timing)));

@@ -7,8 +7,8 @@ use jinni_proto::{
     BadId, ServiceId, limits,
     tenure::{CUSTODY, HOST_FENCE},
     v1::{
-        Cancel, Claim, Claimed, CloseLane, Dropped, Recall, Reclaim, Requeued, from_broker,
-        to_host::Frame,
+        Cancel, Claim, Claimed, CloseLane, Dropped, Exclusion, Recall, Reclaim, Requeued,
+        from_broker, to_host::Frame,
     },
 };
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -252,12 +252,29 @@ impl Scheduler {
         for key in self.lanes.keys().copied().collect::<Vec<_>>() {
             if let Some(tasks) = self.let_go(id, key) {
                 self.lanes.entry(key).and_modify(|lane| lane.doubts.is_astray = true);
+                if !tasks.is_empty() {
+                    self.tell_of_loss(key, id);
+                }
                 self.doubt(key, id, tasks, "the host was lost", now);
             }
             if self.lanes.get_mut(&key).is_some_and(|lane| lane.doubts.awaited.remove(&id)) {
                 self.give_up_overdue(key, now);
             }
         }
+    }
+
+    /// Whoever watches the job would otherwise see it stand still for no reason.
+    fn tell_of_loss(&mut self, key: LaneKey, id: ServiceId) {
+        let Some(lane) = self.lanes.get(&key).filter(|it| self.jobs[&it.job].is_root) else {
+            return;
+        };
+        let mut reason = "contact with it is lost".to_owned();
+        if lane.policy.command {
+            let wait = HOST_FENCE.as_secs_f64().ceil();
+            reason += &format!("; its commands wait up to {wait} s, until they must have stopped");
+        }
+        let exclusion = Exclusion { host: Some(self.hosts[&id].item.reference()), reason };
+        self.actions.push(Action::ToClient(lane.job, from_broker::Frame::Excluded(exclusion)));
     }
 
     /// A lost host's process is known to have ended, and its tasks with it.

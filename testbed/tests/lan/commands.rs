@@ -86,6 +86,9 @@ fn a_lost_hosts_command_runs_again_unless_its_output_has_been_printed() {
                 lines.sort_unstable();
                 assert_eq!(lines, expected);
                 assert_eq!(exit.status.code(), Some(i32::from(!mode.is_empty())));
+                assert_mentions(&exit.stderr, &["leaving out b: contact with it is lost"]);
+                office.server.wait_for_stderr("host b has joined");
+                office.server.wait_for_stderr("host b has gone");
                 assert_eq!(client.stderr().contains("on b: not run again"), !mode.is_empty());
             });
         }
