@@ -67,8 +67,8 @@ fn read(file: &Path) -> anyhow::Result<Backup> {
 
 fn describe(backup: &Backup) -> String {
     format!(
-        "the key of grid {} and its list of {} users",
+        "the key of grid {} and its list of {}",
         backup.grid().short(),
-        backup.users().len()
+        crate::listing::counted(backup.users().len(), "user")
     )
 }

@@ -77,12 +77,13 @@ pub async fn run(CargoArgs { selection, words }: CargoArgs) -> anyhow::Result<()
 }
 
 /// With no grid, the program runs on an embedded one.
-async fn hosts(Selection { filter, lookups }: Selection) -> anyhow::Result<Vec<Attributes>> {
+async fn hosts(Selection { filter, locators }: Selection) -> anyhow::Result<Vec<Attributes>> {
     let filter = Filter::parse(&filter)?;
     if Home::locate()?.membership()?.is_none() {
         return Ok(Vec::new());
     }
-    let hosts = listing::follow(Template::of_type(service::COMPUTE), lookups).await?.items();
+    let hosts =
+        listing::follow(Template::of_type(service::COMPUTE), locators.lookups).await?.items();
     let hosts = listing::select(hosts, &filter, "host");
     Ok(hosts.iter().map(|host| host.attributes.clone()).collect())
 }

@@ -27,9 +27,10 @@ pub struct HostsArgs {
 }
 
 pub async fn run(args: HostsArgs) -> anyhow::Result<()> {
-    let Selection { filter, lookups } = args.selection;
+    let Selection { filter, locators } = args.selection;
     let filter = Filter::parse(&filter)?;
-    let hosts = listing::follow(Template::of_type(service::COMPUTE), lookups).await?.items();
+    let hosts =
+        listing::follow(Template::of_type(service::COMPUTE), locators.lookups).await?.items();
     if hosts.is_empty() {
         eprintln!("The grid has no hosts. Run `jinni up` on a machine that should compute.");
     }

@@ -12,6 +12,8 @@ mod hosts;
 mod image;
 mod jobs;
 mod listing;
+#[cfg(test)]
+mod manual;
 mod membership;
 mod monitoring;
 mod pi;
@@ -25,6 +27,7 @@ mod services;
 mod settings;
 mod target;
 mod train;
+mod usage;
 mod users;
 mod video;
 mod web;
@@ -111,7 +114,7 @@ enum Command {
     Job(jobs::JobArgs),
     /// Run a command on the grid for each argument, as GNU parallel does on one machine
     Run(Box<run::RunArgs>),
-    /// Compute pi on the grid
+    /// Compute pi on the grid, with the same digits on any hosts
     Pi(pi::PiArgs),
     /// Put a file, or its blocks, in the hosts' caches, and report the time
     Send(send::SendArgs),
@@ -129,7 +132,7 @@ enum Command {
 
 #[jinni::main]
 fn main() -> ExitCode {
-    let Cli { command, verbose, .. } = settings::parse().unwrap_or_else(|error| refuse(&error));
+    let Cli { command, verbose, .. } = usage::parse();
     let log_format = match &command {
         Command::Up(args)
         | Command::Lookup(args)
@@ -146,11 +149,8 @@ fn main() -> ExitCode {
             (false, false) => LevelFilter::OFF,
         },
     );
-    let (ended, failure) = match command {
-        Command::Run(args) => (run::run(*args), run::OTHER_ERROR),
-        Command::Job(args) => (jobs::manage(args), 1),
-        command => (run(command).map(|()| 0), 1),
-    };
+    let failure = if matches!(command, Command::Run(_)) { run::OTHER_ERROR } else { 1 };
+    let ended = run(command);
     let is_revoked = ended.as_ref().is_err_and(|error| error.is::<jinni_net::Revoked>());
     let failure = if is_revoked && log_format.is_some() { serve::REVOKED } else { failure };
     match ended {
@@ -168,22 +168,9 @@ fn main() -> ExitCode {
     }
 }
 
-/// clap quotes what it cannot place, and a token must not be shown.
-fn refuse(error: &clap::Error) -> ! {
-    if error.to_string().contains(jinni_net::Token::PREFIX) {
-        let advice = "a token goes to `jinni join TOKEN`; other commands then need none\n";
-        clap::Error::raw(error.kind(), advice).exit();
-    }
-    // Lower statuses count failed commands.
-    if error.use_stderr() && std::env::args_os().nth(1).is_some_and(|word| word == "run") {
-        let _ = error.print();
-        std::process::exit(run::OTHER_ERROR.into());
-    }
-    error.exit()
-}
-
-fn run(command: Command) -> anyhow::Result<()> {
-    match command {
+/// Returns the exit status.
+fn run(command: Command) -> anyhow::Result<u8> {
+    let done = match command {
         Command::Up(args) => block_on(serve::run(Roles::All, args)),
         Command::Lookup(args) => block_on(serve::run(Roles::Lookup, args)),
         Command::Broker(args) => block_on(serve::run(Roles::Broker, args)),
@@ -205,7 +192,8 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Dashboard(args) => block_on(dashboard::run(args)),
         Command::Services(args) => block_on(services::run(args)),
         Command::Jobs(args) => jobs::list(args),
-        Command::Job(_) | Command::Run(_) => unreachable!("it has an exit status of its own"),
+        Command::Job(args) => return jobs::manage(args),
+        Command::Run(args) => return run::run(*args),
         Command::Pi(args) => pi::run(args),
         Command::Send(args) => send::run(args),
         Command::Train(args) => train::train(args),
@@ -213,7 +201,8 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Video(args) => video::run(args),
         Command::Image(args) => image::run(args),
         Command::Bench(args) => bench::run(args),
-    }
+    };
+    done.map(|()| 0)
 }
 
 /// One thread serves a node best: its work comes in small steps, each of which feeds the next.
@@ -233,6 +222,15 @@ fn start_logging(as_json: bool, level: LevelFilter) {
         .with(format)
         .with(Targets::new().with_target("jinni", level))
         .init();
+}
+
+/// Makes a panic in any thread end the process.
+fn exit_on_panic(status: u8) {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |info| {
+        report(info);
+        std::process::exit(status.into());
+    }));
 }
 
 fn is_closed_pipe(error: &anyhow::Error) -> bool {

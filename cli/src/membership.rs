@@ -61,11 +61,19 @@ pub fn join(args: JoinArgs) -> anyhow::Result<()> {
         Ok(grid) => home.founder_token(grid)?,
         Err(_) => text.parse()?,
     };
+    let earlier = home.membership().ok().flatten().map(|token| token.credential.grid());
     let credential = home.join(token)?;
     let grid = credential.grid().short();
     match credential.role() {
         Role::Guest => eprintln!("Joined grid {grid} as a guest, who can submit work."),
         _ => eprintln!("Joined grid {grid}. Run `jinni up` if this machine should compute."),
+    }
+    if let Some(earlier) = earlier.filter(|it| *it != credential.grid() && !has_token_variable()) {
+        eprintln!(
+            "It replaces grid {}, to which nobody was invited. If `jinni up` is running here, \
+             start it again.",
+            earlier.short()
+        );
     }
     warn_of_token_variable();
     Ok(())
@@ -96,8 +104,12 @@ fn read_token() -> io::Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
+pub fn has_token_variable() -> bool {
+    env::var_os("JINNI_TOKEN").is_some_and(|token| !token.is_empty())
+}
+
 pub fn warn_of_token_variable() {
-    if env::var_os("JINNI_TOKEN").is_some_and(|token| !token.is_empty()) {
+    if has_token_variable() {
         eprintln!("JINNI_TOKEN is set, and its grid is the one used until you unset it.");
     }
 }

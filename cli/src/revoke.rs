@@ -13,7 +13,7 @@ use jinni_net::{Connection, Credential, Dialer, Home, HomeError, Identity, Role,
 use jinni_proto::{UserId, service};
 use tokio::time::timeout;
 
-use crate::{listing, users};
+use crate::{listing, target::Locators, users};
 
 /// For a node to store the list.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -26,9 +26,8 @@ pub struct RevokeArgs {
     /// Do not ask before revoking a member, and accept an id that the grid has not seen
     #[arg(long, short)]
     yes: bool,
-    /// Also use the lookup at this address, for networks without multicast
-    #[arg(long = "lookup", value_name = "HOST:PORT", value_parser = jinni_net::parse_locator)]
-    lookups: Vec<String>,
+    #[command(flatten)]
+    locators: Locators,
 }
 
 /// A node that is listed, and the way to it or why there is none.
@@ -52,10 +51,10 @@ pub async fn run(args: RevokeArgs) -> anyhow::Result<()> {
     users.push(User::from(&credential));
     let chosen = choose(&users, args.name.trim())?;
 
-    let nodes = reach(&credential, args.lookups.clone()).await;
+    let nodes = reach(&credential, args.locators.lookups.clone()).await;
     if let [user] = &chosen[..]
         && !(args.yes || users.contains(user) || credential.revocations().contains(user.id))
-        && !is_seen(user.id, nodes.as_deref().unwrap_or_default(), args.lookups).await
+        && !is_seen(user.id, nodes.as_deref().unwrap_or_default(), args.locators.lookups).await
     {
         bail!(
             "nobody was revoked: no broker or node that answered has seen {}; check it against \
@@ -105,7 +104,7 @@ fn choose(users: &[User], name: &str) -> anyhow::Result<Vec<User>> {
 
 async fn reach(credential: &Credential, lookups: Vec<String>) -> anyhow::Result<Vec<Node>> {
     let mut items = listing::follow(Template::default(), lookups).await?.items();
-    items.retain(|item| item.types.iter().any(|kind| service::ALL.contains(&kind.as_str())));
+    items.retain(|item| service::ALL.iter().any(|role| item.offers(role)));
     items.sort_by_cached_key(|item| item.name());
     let dialer = &Dialer::new(Identity::ephemeral(credential)?);
     let dial = |item: Arc<Item>| async move {

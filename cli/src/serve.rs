@@ -16,7 +16,7 @@ use jinni_store::Limits;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::target::{parse_size, preinstalled};
+use crate::target::{Locators, parse_size, preinstalled};
 
 /// A lookup that has spoken in the last second ignores a query (RFC 6762, section 6). This is long
 /// enough for the answer to the next one, which is sent a second later.
@@ -79,9 +79,8 @@ pub struct ServeArgs {
     /// Serve and announce only on this network interface [default: all]
     #[arg(long = "interface", value_name = "NAME")]
     pub interfaces: Vec<String>,
-    /// Also use the lookup at this address, for networks without multicast
-    #[arg(long = "lookup", value_name = "HOST:PORT", value_parser = jinni_net::parse_locator)]
-    pub lookups: Vec<String>,
+    #[command(flatten)]
+    pub locators: Locators,
     #[command(flatten)]
     pub monitoring: crate::monitoring::MonitoringArgs,
 }
@@ -114,7 +113,8 @@ pub async fn run(roles: Roles, args: ServeArgs) -> anyhow::Result<()> {
     let name = facts.get(names::NAME).cloned().context("this machine has no name; give --name")?;
     check_attribute(names::NAME, &name)?;
     allow_many_connections();
-    exit_on_panic();
+    // A node with one of its parts dead would stay listed and do nothing.
+    crate::exit_on_panic(101);
     let interfaces = Interfaces::only(args.interfaces.clone())?;
     // Before any grid is created, so that a busy port leaves nothing behind.
     let listener = Listener::bind(args.port, &interfaces)?;
@@ -155,7 +155,7 @@ pub async fn run(roles: Roles, args: ServeArgs) -> anyhow::Result<()> {
         overrides: Attributes::from_iter(args.attributes),
         edits: host_seat.as_ref().map(|seat| seat.folder.join("edits.json")),
         discovery: DiscoveryOptions {
-            locators: args.lookups,
+            locators: args.locators.lookups,
             hints,
             mdns: Some(interfaces),
             home: Some(home),
@@ -225,7 +225,7 @@ pub async fn membership(
         }
         return Ok(token);
     }
-    if !roles.include(Roles::Lookup) || (!args.lookups.is_empty() && !args.new) {
+    if !roles.include(Roles::Lookup) || (!args.locators.lookups.is_empty() && !args.new) {
         return Err(HomeError::NoGrid.into());
     }
     if !args.new
@@ -244,15 +244,6 @@ pub async fn membership(
     let grid = token.credential.grid().short();
     tracing::info!("created grid {grid}; `jinni invite` makes a token for other machines");
     Ok(token)
-}
-
-/// A node with one of its parts dead would stay listed and do nothing.
-fn exit_on_panic() {
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |info| {
-        report(info);
-        std::process::exit(101);
-    }));
 }
 
 /// The usual soft limit of 1,024 descriptors is less than a large grid needs.

@@ -29,13 +29,14 @@ pub struct ServicesArgs {
 }
 
 pub async fn run(args: ServicesArgs) -> anyhow::Result<()> {
-    let Selection { filter, lookups } = args.selection;
+    let Selection { filter, locators } = args.selection;
     let filter = Filter::parse(&filter)?;
     if args.watch {
-        let cache = listing::follow(Template { filter, ..Template::default() }, lookups).await?;
+        let cache =
+            listing::follow(Template { filter, ..Template::default() }, locators.lookups).await?;
         return watch(&cache, args.json).await;
     }
-    let services = listing::follow(Template::default(), lookups).await?.items();
+    let services = listing::follow(Template::default(), locators.lookups).await?.items();
     let services = listing::select(services, &filter, "service");
     if args.json {
         listing::print_json(services.iter().map(|service| describe(service)))

@@ -16,14 +16,21 @@ pub fn preinstalled() -> String {
     jinni_proto::BlobId::of(source.as_bytes()).to_string()
 }
 
+#[derive(Debug, clap::Args)]
+pub struct Locators {
+    /// Also use the lookup at this address, for networks without multicast
+    #[arg(long = "lookup", value_name = "HOST:PORT", value_parser = jinni_net::parse_locator)]
+    #[arg(global = true)]
+    pub lookups: Vec<String>,
+}
+
 #[derive(clap::Args)]
 pub struct Selection {
     /// Only hosts that pass this filter, such as "cores >= 8 && os == 'linux'"
     #[arg(long = "where", value_name = "FILTER", default_value = "", hide_default_value = true)]
     pub filter: String,
-    /// Also use the lookup at this address, for networks without multicast
-    #[arg(long = "lookup", value_name = "HOST:PORT", value_parser = jinni_net::parse_locator)]
-    pub lookups: Vec<String>,
+    #[command(flatten)]
+    pub locators: Locators,
 }
 
 #[derive(clap::Args)]
@@ -41,11 +48,11 @@ impl Target {
     }
 
     pub fn connect_with(self, mut options: GridOptions) -> anyhow::Result<Grid> {
-        let Selection { filter, lookups } = self.selection;
+        let Selection { filter, locators } = self.selection;
         // A mistyped filter is reported at once, even with no grid in reach.
         jinni_lookup::Filter::parse(&filter)?;
         options.local = self.local;
-        options.lookups = lookups;
+        options.lookups = locators.lookups;
         if !options.commands_only {
             options.preinstalled = preinstalled();
         }

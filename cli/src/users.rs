@@ -6,7 +6,7 @@ use jinni::{GridOptions, jobs::Jobs};
 use jinni_net::{Home, HomeError, Role, User};
 use jinni_proto::{UserId, v1::Usage};
 
-use crate::listing;
+use crate::{listing, target::Locators};
 
 const COLUMNS: [&str; 9] =
     ["name", "role", "state", "jobs", "running", "queued", "finished", "slot-time", "id"];
@@ -16,9 +16,8 @@ pub struct UsersArgs {
     /// Print a JSON array
     #[arg(long)]
     json: bool,
-    /// Also use the lookup at this address, for networks without multicast
-    #[arg(long = "lookup", value_name = "HOST:PORT", value_parser = jinni_net::parse_locator)]
-    lookups: Vec<String>,
+    #[command(flatten)]
+    locators: Locators,
 }
 
 struct Row {
@@ -37,7 +36,7 @@ pub async fn run(args: UsersArgs) -> anyhow::Result<()> {
     let mut users = home.users(own.grid())?;
     let is_admin = !users.is_empty();
     users.extend(Some(User::from(&own)).filter(|own| !users.contains(own)));
-    let mut usage = match usage(args.lookups).await {
+    let mut usage = match usage(args.locators.lookups).await {
         Ok(usage) => Some(usage),
         // The names are needed to revoke, which works with the grid down.
         Err(cause) if is_admin => {

@@ -1,20 +1,4 @@
-//! A simulated LAN on which real Jinni processes run.
-//!
-//! ```no_run
-//! use jinni_testbed::{Addressing, Lan};
-//!
-//! let lan = Lan::new();
-//! let office = lan.segment(Addressing::V4);
-//! let [a, b] = ["a", "b"].map(|name| lan.machine(name, &[&office]));
-//!
-//! a.serve(&["up"]);
-//! b.join(&a.invite());
-//! b.serve(&["up"]);
-//! a.wait_for_hosts(&["a", "b"]);
-//!
-//! b.link(0).pull_cable();
-//! a.wait_for_hosts(&["a"]);
-//! ```
+//! A simulated LAN on which real Jinni processes run. `docs/testing.md` has an example.
 //!
 //! Each machine is a set of Linux namespaces inside a user namespace, so a LAN needs no privilege
 //! and cannot touch the real network. None has a name: they end with the process that made them,
@@ -28,6 +12,7 @@ mod grid;
 mod lan;
 mod link;
 mod machine;
+pub mod manual;
 mod namespace;
 mod process;
 mod wait;
@@ -40,8 +25,3 @@ pub use machine::Machine;
 pub use process::{Exit, Process, checked};
 pub use rustix::process::Signal;
 pub use wait::{DEADLINE, wait_for, wait_until};
-
-/// Compiles the program in the README.
-#[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-struct Readme;

@@ -21,7 +21,7 @@ use jinni_lookup::{Discovery, LookupCache, Template};
 use tokio::net::TcpListener;
 
 use self::{glance::Glances, guard::Secret, jobs::JobBoard, roll::Roll};
-use crate::{host::remote::Remote, listing, serve::Signals, web};
+use crate::{host::remote::Remote, listing, serve::Signals, target::Locators, web};
 
 #[derive(clap::Args)]
 pub struct DashboardArgs {
@@ -30,9 +30,8 @@ pub struct DashboardArgs {
     // service worker there, which would see the next link.
     #[arg(long, default_value_t = 0, hide_default_value = true)]
     port: u16,
-    /// Also use the lookup at this address, for networks without multicast
-    #[arg(long = "lookup", value_name = "HOST:PORT", value_parser = jinni_net::parse_locator)]
-    lookups: Vec<String>,
+    #[command(flatten)]
+    locators: Locators,
 }
 
 /// The grid, as every open page sees it.
@@ -45,14 +44,14 @@ struct Console {
 }
 
 pub async fn run(args: DashboardArgs) -> anyhow::Result<()> {
-    let discovery = listing::discover(args.lookups.clone())?;
+    let discovery = listing::discover(args.locators.lookups.clone())?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, args.port)).await;
     let listener = listener.with_context(|| format!("cannot listen on 127.0.0.1:{}", args.port))?;
     let console = Arc::new(Console {
         roll: Roll::new(LookupCache::start(&discovery, Template::default())),
         remote: Remote::new(&discovery),
         glances: Glances::default(),
-        jobs: JobBoard::new(args.lookups),
+        jobs: JobBoard::new(args.locators.lookups),
         discovery,
     });
     let secret = Secret::generate();

@@ -91,7 +91,7 @@ pub async fn run(args: DeployArgs) -> anyhow::Result<()> {
         let (plan, name) = (plan.clone(), host.clone());
         let report = tokio::task::spawn_blocking(move || plan.carry_out(&name)).await??;
         if let Some(node) = &report.node {
-            await_listing(node, launch.node.args.lookups.clone()).await?;
+            await_listing(node, launch.node.args.locators.lookups.clone()).await?;
         }
         anyhow::Ok(report.outcome)
     };

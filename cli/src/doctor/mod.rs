@@ -20,16 +20,15 @@ use self::{
     multicast::Hearing,
     visit::Round,
 };
-use crate::{serve::ServeArgs, settings};
+use crate::{serve::ServeArgs, settings, target::Locators};
 
 #[derive(clap::Args)]
 pub struct DoctorArgs {
     /// The TCP port that this machine serves on, or will [default: that of `jinni up`]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
     port: Option<u16>,
-    /// Also use the lookup at this address, for networks without multicast
-    #[arg(long = "lookup", value_name = "HOST:PORT", value_parser = jinni_net::parse_locator)]
-    lookups: Vec<String>,
+    #[command(flatten)]
+    locators: Locators,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -49,7 +48,7 @@ pub async fn run(args: DoctorArgs) -> anyhow::Result<()> {
     match membership {
         Ok(Some((token, home))) => {
             findings.push(machine::credential(&token.credential, &home));
-            let grid = Grid::search(token, home, args.lookups)?;
+            let grid = Grid::search(token, home, args.locators.lookups)?;
             is_serving = grid.examine(port, &links, &mut hearing, &mut findings).await;
             dialer = Some(grid.discovery.dialer().clone());
         }

@@ -20,8 +20,10 @@ use jinni_proto::{
 use tokio::time::{sleep, timeout};
 
 use self::{remote::Remote, view::HostView};
-use crate::listing::counted;
-use crate::listing::{self, printable};
+use crate::{
+    listing::{self, counted, printable},
+    target::Locators,
+};
 
 const DRAIN_POLL: Duration = Duration::from_millis(250);
 /// How long the lookups get to list a change that the host has made.
@@ -38,10 +40,8 @@ pub struct HostArgs {
     name: String,
     #[command(subcommand)]
     action: Option<Action>,
-    /// Also use the lookup at this address, for networks without multicast
-    #[arg(long = "lookup", global = true, value_name = "HOST:PORT")]
-    #[arg(value_parser = jinni_net::parse_locator)]
-    lookups: Vec<String>,
+    #[command(flatten)]
+    locators: Locators,
 }
 
 #[derive(clap::Subcommand)]
@@ -54,11 +54,13 @@ enum Action {
     },
     /// Set attributes, such as room=lab or slots=4
     Set {
+        /// The attributes, and their new values
         #[arg(required = true, value_name = "KEY=VALUE", value_parser = remote::parse_edit)]
         edits: Vec<(String, AttributeValue)>,
     },
     /// Take back edits, so that the host's own options and detection count again
     Unset {
+        /// The attributes' names
         #[arg(required = true, value_name = "KEY")]
         names: Vec<String>,
     },
@@ -71,7 +73,7 @@ enum Action {
 }
 
 pub async fn run(args: HostArgs) -> anyhow::Result<()> {
-    let discovery = listing::discover(args.lookups)?;
+    let discovery = listing::discover(args.locators.lookups)?;
     let remote = Remote::new(&discovery);
     let hosts = listing::follow_in(&discovery, Template::of_type(service::COMPUTE)).await?;
     let host = find(hosts.items(), &args.name)?;

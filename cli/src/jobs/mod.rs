@@ -10,14 +10,7 @@ use futures::executor::block_on;
 use jinni::{GridOptions, jobs::Jobs};
 
 pub use self::detached::DetachArgs;
-use crate::listing;
-
-#[derive(clap::Args)]
-struct Locators {
-    /// Also use the lookup at this address, for networks without multicast
-    #[arg(long = "lookup", value_name = "HOST:PORT", value_parser = jinni_net::parse_locator, global = true)]
-    lookups: Vec<String>,
-}
+use crate::{listing, target::Locators};
 
 #[derive(clap::Args)]
 pub struct JobsArgs {

@@ -7,6 +7,7 @@ use std::{
     collections::{BTreeMap, HashSet},
     io::{self, Seek, Write},
     ops::Range,
+    path::Path,
     time::{Duration, Instant, SystemTime},
 };
 
@@ -56,6 +57,7 @@ pub struct Collector {
     failures: Vec<String>,
     hosts: HashSet<String>,
     halted: Option<(When, u8)>,
+    has_warned_of_discards: bool,
     started: Instant,
     flushed: Instant,
 }
@@ -90,6 +92,7 @@ impl Collector {
             failures,
             hosts,
             halted,
+            has_warned_of_discards: false,
             started,
             flushed,
         })
@@ -124,6 +127,9 @@ impl Collector {
             }
             Report::Ended { index, command, result } => {
                 let entry = self.judge(&command, &result)?;
+                if let Some(path) = result.as_ref().ok().and_then(CommandOutput::discarded) {
+                    self.warn_of_discard(path)?;
+                }
                 self.pending.entry(index).or_default().tag =
                     Bytes::copy_from_slice(command.label().2);
                 for stream in [Stream::Stdout, Stream::Stderr] {
@@ -233,6 +239,19 @@ impl Collector {
         let verdict = self.options.halt.judge(self.score, self.total.unwrap_or(0), status as u8);
         self.halted = self.halted.or(verdict);
         Ok(entry)
+    }
+
+    /// At once, since the rest of a long job may be as much in vain.
+    fn warn_of_discard(&mut self, path: &Path) -> io::Result<()> {
+        if std::mem::replace(&mut self.has_warned_of_discards, true) {
+            return Ok(());
+        }
+        let path = shown(path.as_os_str().as_encoded_bytes());
+        let warning = format!(
+            "jinni: a command made {path:?}, which was thrown away; --return names the files to \
+             bring back\n"
+        );
+        self.screen.write(Stream::Stderr, warning.as_bytes())
     }
 
     /// Passes on a command's unfinished line, and then what `more` writes: to the screen if it is

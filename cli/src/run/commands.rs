@@ -33,6 +33,8 @@ pub struct Tally {
     pub fault: OnceLock<anyhow::Error>,
     /// Set if there were none at all.
     pub is_empty: OnceLock<()>,
+    /// A file that the first command names, and is not sent.
+    pub unsent: OnceLock<String>,
 }
 
 impl Drafts {
@@ -96,6 +98,9 @@ impl Iterator for Drafts {
             };
             let row = row.map_err(|fault| self.tally.fault.set(fault)).ok()?;
             self.number += 1;
+            if self.number == 1 {
+                self.recipe.unsent_file(&row).map(|path| self.tally.unsent.set(path));
+            }
             let draft = self.recipe.draft(&row, self.number);
             if !self.finished.take(&draft.title) {
                 return Some(draft);

@@ -43,6 +43,8 @@ pub const OTHER_ERROR: u8 = 255;
 
 /// Returns the exit status.
 pub fn run(args: RunArgs) -> anyhow::Result<u8> {
+    // The death of the thread that reads the arguments would pass for their end.
+    crate::exit_on_panic(OTHER_ERROR);
     let RunArgs { sources, recipe, placement, output, detach, mut words } = args;
     let mut rows = Rows::take_from(&mut words, &sources)?;
     if output.halt.needs_total() {
@@ -171,7 +173,14 @@ fn follow(
         }
         return Err(error);
     }
+    let has_failures = collector.failed() > 0;
     let status = collector.finish()?;
+    if let Some(path) = tally.unsent.get().filter(|_| has_failures) {
+        eprintln!(
+            "jinni: {path:?} was not sent; --transfer sends the arguments after :::, and \
+             --basefile any other file"
+        );
+    }
     check(tally).map(|()| interruption.get().copied().unwrap_or(status))
 }
 
@@ -187,7 +196,9 @@ fn check(tally: &Tally) -> anyhow::Result<()> {
         bail!("{fault:#}");
     }
     if tally.is_empty.get().is_some() {
-        eprintln!("jinni: there were no arguments, so nothing ran");
+        eprintln!(
+            "jinni: there were no arguments, so nothing ran; give them after ::: or on standard input"
+        );
     }
     Ok(())
 }

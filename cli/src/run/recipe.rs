@@ -5,7 +5,7 @@ use std::{
     env,
     ffi::{OsStr, OsString},
     os::unix::ffi::{OsStrExt, OsStringExt},
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
 use anyhow::ensure;
@@ -142,6 +142,28 @@ impl Recipe {
             inputs: inputs.iter().flat_map(|path| path.words(&here)).collect(),
             returns: others[..self.return_count].iter().flat_map(both).collect(),
         }
+    }
+
+    /// A file of this machine that a row's command names, and will not find in its scratch folder.
+    pub fn unsent_file(&self, row: &Row) -> Option<String> {
+        let is_absolute = &vec![false; self.paths.len()];
+        let values = Values { arguments: row, number: 1, is_absolute };
+        let expand = |all: &[Template]| Vec::from_iter(all.iter().flat_map(|it| it.words(&values)));
+        let parts = |word: &[u8]| -> PathBuf {
+            Path::new(text(word)).components().filter(|it| *it != Component::CurDir).collect()
+        };
+        let travelling: Vec<_> = expand(&self.paths).iter().map(|path| parts(path)).collect();
+        let mut words = if self.is_shell { row.clone() } else { expand(&self.words) };
+        // A program with no slash is looked for on the host's PATH.
+        if !self.is_shell && words.first().is_some_and(|program| !program.contains(&b'/')) {
+            words.remove(0);
+        }
+        let is_unsent = |path: PathBuf| {
+            path.is_relative()
+                && path.is_file()
+                && !travelling.iter().any(|it| path.starts_with(it))
+        };
+        words.iter().find(|word| !self.has_workdir() && is_unsent(parts(word))).map(|it| shown(it))
     }
 
     fn command(&self, values: &Values<'_>) -> (Command, Vec<u8>) {

@@ -95,7 +95,7 @@ async fn enrol(service: &Service, Launch { node, .. }: &Launch) -> anyhow::Resul
     }
     let interfaces = Interfaces::only(node.args.interfaces.clone())?;
     let token = serve::membership(&home, node.roles, &node.args, &interfaces).await?;
-    if env::var_os("JINNI_TOKEN").is_some_and(|token| !token.is_empty()) {
+    if crate::membership::has_token_variable() {
         home.join(token)?;
     }
     Ok(())

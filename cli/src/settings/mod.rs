@@ -29,7 +29,7 @@ const FILE_NAME: &str = "config.toml";
 /// The commands that take every setting. Others take the global ones and [`SHARED`]: an option of
 /// theirs may have a setting's name and mean something else.
 const SERVING: [&str; 5] = ["up", "lookup", "broker", "compute", "service"];
-const SHARED: &str = "lookup";
+pub const SHARED: &str = "lookup";
 
 #[derive(clap::Args)]
 pub struct SettingsArgs {
@@ -50,9 +50,9 @@ struct Setting {
     values: Vec<String>,
 }
 
-/// This process's command line, completed from its settings.
-pub fn parse() -> Result<Cli, clap::Error> {
-    parse_from(&Vec::from_iter(env::args_os()), &|name| env::var_os(name))
+/// A command line, completed from this process's settings.
+pub fn parse(words: &[OsString]) -> Result<Cli, clap::Error> {
+    parse_from(words, &|name| env::var_os(name))
 }
 
 /// The options that a node would have if it were started here with these arguments.
@@ -60,7 +60,7 @@ pub fn of_node(words: &[String]) -> anyhow::Result<ServeArgs> {
     // Every role has the same options.
     let options = words.iter().skip(1).map(String::as_str);
     let words: Vec<_> = ["jinni", "up"].into_iter().chain(options).map(OsString::from).collect();
-    match parse_from(&words, &|name| env::var_os(name))?.command {
+    match parse(&words)?.command {
         crate::Command::Up(args) => Ok(args),
         _ => unreachable!("the command was `up`"),
     }

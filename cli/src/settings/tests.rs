@@ -50,7 +50,7 @@ fn flags_win_and_then_the_environment_and_then_the_file() {
 
 #[test]
 fn a_list_comes_whole_from_one_source() {
-    let lookups = |variables, line| node(SAMPLE.as_bytes(), variables, line).0.lookups;
+    let lookups = |variables, line| node(SAMPLE.as_bytes(), variables, line).0.locators.lookups;
     assert_eq!(lookups(&[], "jinni up"), ["one:4160", "two:99"]);
     assert_eq!(lookups(&[("JINNI_LOOKUP", "a, b:1")], "jinni up"), ["a:4160", "b:1"]);
     assert_eq!(lookups(&[("JINNI_LOOKUP", "a")], "jinni up --lookup c"), ["c:4160"]);

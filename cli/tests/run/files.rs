@@ -1,5 +1,7 @@
 //! Files on their way to a command, and back.
 
+use jinni_testbed::manual::Page;
+
 use crate::Desk;
 
 #[test]
@@ -35,7 +37,7 @@ fn each_command_has_a_clean_folder_of_its_own_whatever_the_last_did() {
             pwd > ~/last; echo ONE > kit/lib/data; rm kit/other; echo x >> input
             mkdir -p kit/junk/a; chmod 500 kit/junk; touch .litter' > kit/go
         chmod +x kit/go; echo /nowhere > last
-        run -j1 --basefile kit --transferfile input kit/go ::: 1 2 3 | tr '\n' ' '
+        run -j1 --basefile kit --transferfile input kit/go ::: 1 2 3 2> warning | tr '\n' ' '
         cat kit/lib/data input"#,
         &format!("{}one\nin\n", "one two in .: input kit  kit: go lib other ".repeat(3)),
     );
@@ -80,15 +82,12 @@ fn a_shared_folder_and_chosen_variables_are_seen() {
 #[test]
 #[ignore = "second tier: downloads a Python package"]
 fn the_manuals_python_example_runs_with_its_pinned_requirement() {
-    let manual =
-        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/run.md")).unwrap();
-    let example =
-        manual.split("```").find_map(|it| it.strip_prefix("sh\n").filter(|it| it.contains("venv")));
+    let example = Page::read("docs/run.md").sample("set-up");
     // Commands do not get this machine's settings for pip, so the package is fetched for them.
     let prelude = r#"python3 -m pip download --quiet --dest wheels tabulate==0.9.0 2> pip.log
         jinni() { shift; run -k --env PIP_NO_INDEX=1 --env "PIP_FIND_LINKS=$HOME/wheels" "$@"; }
     "#;
-    Desk::new().prints(&format!("{prelude}{}", example.unwrap()), "0.9.0 north\n0.9.0 south\n");
+    Desk::new().prints(&format!("{prelude}{example}"), "0.9.0 north\n0.9.0 south\n");
 }
 
 #[test]
@@ -111,4 +110,27 @@ fn a_file_written_during_the_job_is_replaced_only_by_a_command_that_was_sent_it(
     let edits = "echo a > first; { echo first; until_ grep -q new first; echo mine > late; echo late; } \
         | run --transfer --return {} --shell 'echo new >> {}'; cat late";
     desk.prints(edits, "mine\nnew\n");
+}
+
+#[test]
+fn a_forgotten_transfer_is_named_if_commands_fail() {
+    let desk = Desk::new();
+    desk.prints("echo cat > 'a b'; echo : > s; run echo ::: 'a b'", "a b\n");
+    desk.fails("run cat ::: 'a b'", 1, &[r#""a b" was not sent; --transfer"#]);
+    desk.fails("run --transfer sh s ::: 'a b'", 1, &[r#""s" was not sent"#]);
+    let all_sent = desk.bash("run --transfer --basefile ./s false s ::: './a b'");
+    assert!(all_sent.status == 1 && !all_sent.stderr.contains("not sent"), "{all_sent:?}");
+}
+
+#[test]
+fn a_forgotten_return_is_named_once() {
+    let desk = Desk::new();
+    desk.prints(
+        "mkdir d; touch d/a d/b s; run --transfer --basefile s true ::: ./d d/a $PWD/d",
+        "",
+    );
+    let ran = desk.bash("run -j1 --transfer cp {} {}.out ::: d/a d/b");
+    let warning = r#"made "d/a.out", which was thrown away; --return"#;
+    assert!(ran.status == 0 && ran.stderr.contains(warning), "{ran:?}");
+    assert_eq!(ran.stderr.lines().count(), 1, "{ran:?}");
 }

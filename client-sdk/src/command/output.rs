@@ -145,6 +145,11 @@ impl CommandOutput {
         self.entries().find(|(name, ..)| *name == path.as_ref())?.1
     }
 
+    /// One of the files that it made and that were thrown away, if it was to return none.
+    pub fn discarded(&self) -> Option<&Path> {
+        Some(as_path(&self.message.discarded)).filter(|path| !path.as_os_str().is_empty())
+    }
+
     /// The size of its output and its files together.
     #[doc(hidden)]
     pub fn size(&self) -> u64 {

@@ -53,6 +53,17 @@ fn a_wrong_or_cut_token_is_refused_and_changes_nothing() {
 
 #[test]
 #[ignore = "second tier: needs network namespaces"]
+fn a_machine_that_served_before_it_joined_is_told_to_start_again() {
+    let office = Office::new();
+    let hasty = office.stranger("hasty");
+    hasty.serve(&["up", "--new"]);
+    let join = || hasty.jinni(&["join", &office.token]).succeed().stderr;
+    assert_mentions(&join(), &["It replaces grid", "start it again"]);
+    assert!(!join().contains("replaces"));
+}
+
+#[test]
+#[ignore = "second tier: needs network namespaces"]
 fn a_token_from_another_grid_opens_nothing() {
     beside_a_running_job(|office| {
         let foreigner = office.stranger("foreigner");

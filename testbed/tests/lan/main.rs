@@ -22,6 +22,7 @@ mod models;
 mod network;
 mod office;
 mod placement;
+mod readme;
 mod revoking;
 mod send;
 mod services;

@@ -161,6 +161,9 @@ impl Executor {
                 Ok(files) => (result.files, result.last_words) = (files, Bytes::new()),
                 Err(cause) => blame(&mut result, Trouble::NotReturned, cause.to_string()),
             }
+            if command.returns.is_empty() && command.workdir.is_empty() {
+                result.discarded = self.scratch.any_product(&folder, command).unwrap_or_default();
+            }
         }
         Ok((result, cargo.deliver()))
     }

@@ -4,7 +4,7 @@
 //! once for a runner and not once for each command.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     fs::{self, File, Metadata, OpenOptions, Permissions},
     io::{self, Read, Seek, SeekFrom, Write},
     os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt},
@@ -17,8 +17,9 @@ use jinni_proto::{
     v1::{Command, Extent, FileList, PackedFile},
 };
 use prost::Message;
+use walkdir::{DirEntry, WalkDir};
 
-use crate::command::paths::{as_path, climb};
+use crate::command::paths::{as_path, climb, to_wire};
 
 /// The folders between the top and the command, which paths that begin with `..` climb out of.
 const LEVEL: &str = ".jinni-level";
@@ -114,6 +115,21 @@ impl Scratch {
         parents
             .filter(|parent| parent.is_relative() && !parent.as_os_str().is_empty())
             .try_for_each(|parent| fs::create_dir_all(folder.join(parent)))
+    }
+
+    /// The path of some file that a command has made in `folder`, outside its base files.
+    pub fn any_product(&self, folder: &Path, command: &Command) -> Option<bytes::Bytes> {
+        let inputs: HashSet<_> =
+            command.inputs.iter().map(|file| folder.join(as_path(&file.path))).collect();
+        let is_base = |path: &Path| {
+            path.strip_prefix(&self.top).is_ok_and(|below| self.in_place.contains_key(below))
+        };
+        // Python leaves its cache beside every module that it imports.
+        let may_be_new = |it: &DirEntry| !is_base(it.path()) && it.file_name() != "__pycache__";
+        let entries = WalkDir::new(folder).min_depth(1).into_iter().filter_entry(may_be_new);
+        let made =
+            entries.flatten().find(|it| it.file_type().is_file() && !inputs.contains(it.path()))?;
+        made.path().strip_prefix(folder).ok().map(to_wire)
     }
 
     /// Removes all that a command has made or changed, and takes the folder's name away.
