@@ -3,18 +3,14 @@
 use std::{
     io::{self, Write},
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 use anyhow::ensure;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::ProgressBar;
 use jinni::placement::{Order, Placement, Policy, Report, Weights};
 use jinni_image::{Chain, Folder, Format, Job, Options, Outcome, Progress};
 
 use crate::target::Target;
-
-/// The clock on the bar runs on while a file is decoded or encoded.
-const TICK: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 #[command(after_help = format!("Operations:\n  {}", jinni_image::SYNTAX.replace('\n', "\n  ")))]
@@ -123,16 +119,8 @@ fn run_folder(folder: Folder, target: Target) -> anyhow::Result<Vec<Report>> {
     Ok(reports)
 }
 
-/// It is drawn only on a terminal, and clears itself when dropped.
 fn bar(total: usize) -> ProgressBar {
-    let style =
-        ProgressStyle::with_template("{msg:7} {wide_bar} {human_pos}/{human_len}, {elapsed}");
-    let bar = ProgressBar::new(total as u64).with_finish(ProgressFinish::AndClear);
-    bar.set_style(style.expect("the template is well formed"));
-    if !bar.is_hidden() {
-        bar.enable_steady_tick(TICK);
-    }
-    bar
+    jinni::progress_bar(Some(total as u64), "{msg:7} {wide_bar} {human_pos}/{human_len}, {elapsed}")
 }
 
 fn tell(bar: &ProgressBar, output: &Path, outcome: &Outcome) {

@@ -105,6 +105,8 @@ pub use grid::{Grid, GridOptions};
 pub use handle::TaskHandle;
 pub use jinni_macros::{main, mapper, setup, task};
 pub use lookup::Lookup;
+#[doc(hidden)]
+pub use progress::progress_bar;
 pub use task::{Submit, Task, TaskResult};
 
 // Short paths within the crate.

@@ -14,18 +14,25 @@ use crate::{Map, Submit};
 /// The clock on the bar runs on while no result comes.
 const TICK: Duration = Duration::from_millis(200);
 
-/// A bar that is drawn only on a terminal, and clears itself when dropped.
-pub(crate) fn bar(total: Option<u64>) -> ProgressBar {
-    let (bar, template) = match total {
-        Some(total) => (ProgressBar::new(total), "{wide_bar} {human_pos}/{human_len}, {eta} left"),
-        None => (ProgressBar::no_length(), "{spinner} {human_pos} done in {elapsed}"),
-    };
-    let style = ProgressStyle::with_template(template).expect("both templates are well formed");
+/// A bar that is drawn only on a terminal, and clears itself when dropped. The `jinni` command's
+/// bars are made here too. Panics if `template` is not one of indicatif's.
+pub fn progress_bar(total: Option<u64>, template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).expect("templates are well formed");
+    let bar = total.map_or_else(ProgressBar::no_length, ProgressBar::new);
     let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
     if !bar.is_hidden() {
         bar.enable_steady_tick(TICK);
     }
     bar
+}
+
+/// One that counts results.
+pub(crate) fn bar(total: Option<u64>) -> ProgressBar {
+    let template = match total {
+        Some(_) => "{wide_bar} {human_pos}/{human_len}, {eta} left",
+        None => "{spinner} {human_pos} done in {elapsed}",
+    };
+    progress_bar(total, template)
 }
 
 /// The length that a size hint promises, if it is exact.

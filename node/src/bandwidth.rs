@@ -5,7 +5,7 @@ use std::{convert::Infallible, time::Duration};
 
 use jinni_lookup::{Discovery, Item, Query};
 use jinni_proto::{ServiceId, names, service};
-use jinni_store::{Courier, Meter};
+use jinni_store::{Courier, Meter, is_slower};
 use tokio::time::{sleep, timeout};
 
 /// Soon after starting, and apart from hosts that were started with this one.
@@ -17,8 +17,6 @@ const DOUBT_PAUSE: Duration = Duration::from_secs(300);
 /// Lets the transfer that raised a doubt end on the other hosts too.
 const SETTLING: Duration = Duration::from_secs(1);
 const NEIGHBOURS: usize = 3;
-/// A path that is this far below the neighbour's own rate is held back at this end.
-const NEARLY: f64 = 0.7;
 
 pub(crate) async fn keep_measured(
     discovery: Discovery,
@@ -56,9 +54,11 @@ async fn measure(discovery: &Discovery, courier: &Courier) -> Option<f64> {
     let mut best = None;
     for node in nodes.iter().take(NEIGHBOURS) {
         let Ok(mbit) = courier.probe(node).await else { continue };
-        let is_confirmed = best.is_some_and(|best| mbit * NEARLY < best && best * NEARLY < mbit);
+        let is_confirmed =
+            best.is_some_and(|best| !is_slower(best, mbit) && !is_slower(mbit, best));
         best = Some(mbit.max(best.unwrap_or(0.0)));
-        if is_confirmed || mbit < NEARLY * node.bandwidth_mbit {
+        // A path that is slower than the neighbour's own link is held back at this end.
+        if is_confirmed || is_slower(mbit, node.bandwidth_mbit) {
             break;
         }
     }

@@ -1,6 +1,14 @@
 //! A blob's bytes, wherever a sender has them, and their pieces as they go out.
 
-use std::{fs::File, io, ops::Range, os::unix::fs::FileExt, sync::Arc, time::Instant};
+use std::{
+    fs::{self, File, Metadata},
+    io,
+    ops::Range,
+    os::unix::fs::FileExt,
+    path::Path,
+    sync::Arc,
+    time::Instant,
+};
 
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt, stream};
@@ -23,6 +31,17 @@ pub(crate) const BATCH_BYTES: u64 = 1 << 20;
 
 /// Fills a buffer with the bytes from an offset.
 pub type Read = dyn Fn(u64, &mut [u8]) -> io::Result<()> + Send + Sync;
+
+/// Opens a file that can be read again at any offset, and says how it is now.
+pub fn open_regular(path: &Path) -> io::Result<(File, Metadata)> {
+    // Opening a pipe would wait for a writer, so the kind is looked at first.
+    if !fs::metadata(path)?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    let file = File::open(path)?;
+    let facts = file.metadata()?;
+    Ok((file, facts))
+}
 
 /// A blob's bytes.
 #[derive(Clone)]

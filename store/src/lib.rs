@@ -15,10 +15,10 @@ mod traffic;
 mod tree;
 
 pub use cache::{Limits, Pin, Store, file_name};
-pub use content::{Content, Read};
+pub use content::{Content, Read, open_regular};
 pub use courier::{Claim, Courier, Delivery, Terms, map_file};
 pub use error::Error;
-pub use meter::{Meter, Reading, mbit};
+pub use meter::{Meter, Reading, TELLING_BYTES, is_slower, mbit};
 pub use parcel::{Original, Parcel};
 pub use plan::SMALL_BYTES;
 pub use service::{Absent, Addresses, Relayed, StoreService};

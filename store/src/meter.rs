@@ -8,7 +8,12 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 /// A transfer says nothing of the link unless it is this large.
-const TELLING_BYTES: u64 = 4 << 20;
+pub const TELLING_BYTES: u64 = 4 << 20;
+
+/// Whether one rate is below another by more than measuring could explain.
+pub fn is_slower(rate: f64, other: f64) -> bool {
+    rate < 0.7 * other
+}
 
 /// What is known of a link. Clones share it.
 #[derive(Clone, Default)]

@@ -7,11 +7,10 @@ use std::{
     time::Duration,
 };
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressState, ProgressStyle};
+use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 use jinni::command::Stream;
 
 const BUFFER_BYTES: usize = 64 << 10;
-const TICK: Duration = Duration::from_millis(200);
 const WITH_TOTAL: &str = "{wide_bar} {human_pos}/{human_len}, {rate}, {eta} left{msg}";
 const WITHOUT_TOTAL: &str = "{spinner} {human_pos} done in {elapsed}, {rate}{msg}";
 
@@ -32,9 +31,7 @@ impl Screen {
             Ok::<_, io::Error>((it.try_clone_to_owned()?.into(), it.is_terminal()))
         };
         let files = [own(io::stdout().as_fd())?, own(io::stderr().as_fd())?];
-        let bar = ProgressBar::no_length().with_finish(ProgressFinish::AndClear);
-        let bar = (!bar.is_hidden()).then(|| bar.with_style(style(WITHOUT_TOTAL)));
-        bar.iter().for_each(|bar| bar.enable_steady_tick(TICK));
+        let bar = Some(spinner()).filter(|bar| !bar.is_hidden());
         Ok(Self { files, buffer: Vec::new(), stream: Stream::Stdout, bar, has_total: false })
     }
 
@@ -93,9 +90,7 @@ impl Screen {
                 let written = file.write_all(data);
                 if data.ends_with(b"\n") {
                     let (elapsed, done) = (bar.elapsed(), bar.position());
-                    let again = ProgressBar::no_length().with_finish(ProgressFinish::AndClear);
-                    let again = again.with_style(style(WITHOUT_TOTAL)).with_elapsed(elapsed);
-                    again.enable_steady_tick(TICK);
+                    let again = spinner().with_elapsed(elapsed);
                     (self.bar, self.has_total) = (Some(again.with_position(done)), false);
                 }
                 written
@@ -103,6 +98,10 @@ impl Screen {
         };
         written.map_err(|cause| io::Error::new(cause.kind(), format!("cannot print: {cause}")))
     }
+}
+
+fn spinner() -> ProgressBar {
+    jinni::progress_bar(None, WITHOUT_TOTAL).with_style(style(WITHOUT_TOTAL))
 }
 
 /// Rate and time left come from the whole job so far, since commands may be few and uneven.

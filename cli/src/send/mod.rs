@@ -12,7 +12,7 @@ use std::{
 
 use anyhow::{bail, ensure};
 use futures::{StreamExt, TryStreamExt, executor::block_on, future::join_all, stream};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::ProgressBar;
 use jinni::{
     Blob, Grid,
     host::{Host, Stored},
@@ -91,9 +91,8 @@ async fn send(
     block_size: Option<u64>,
 ) -> anyhow::Result<Report> {
     let (size, count) = (source.size(), hosts.len());
-    let style = ProgressStyle::with_template("{wide_bar} {percent}%, {eta} left")?;
-    let bar = ProgressBar::new(size * if block_size.is_some() { 1 } else { count as u64 });
-    let bar = &bar.with_style(style).with_finish(ProgressFinish::AndClear);
+    let total = size * if block_size.is_some() { 1 } else { count as u64 };
+    let bar = &jinni::progress_bar(Some(total), "{wide_bar} {percent}%, {eta} left");
 
     let started = Instant::now();
     let whole = match block_size {

@@ -11,16 +11,13 @@ use jinni::{
     host::{Host, Stored},
 };
 use jinni_proto::names;
+use jinni_store::{TELLING_BYTES, is_slower};
 use serde::Serialize;
 
 use super::source::Source;
 
 /// Links that carried this much of their known rates need no new measuring.
 const SATURATED: f64 = 0.85;
-/// A path this much slower than the best is held back at its host's end.
-const SLOWER: f64 = 0.7;
-/// Less than this is sent sooner than a link is measured.
-const TELLING_BYTES: u64 = 4 << 20;
 
 /// One host's blobs with their sizes, and when its last acknowledgement came.
 pub struct Acknowledged {
@@ -142,10 +139,10 @@ async fn remeasure(hosts: &[Host], rows: &mut [Row]) -> Option<f64> {
     order.sort_by(|a, b| rows[*a].seconds.total_cmp(&rows[*b].seconds));
     let (first, last) = (*order.first()?, *order.last()?);
     let best = hosts[first].measure_bandwidth_mbit().await.ok()?;
-    if rows[last].mbit < SLOWER * rows[first].mbit {
+    if is_slower(rows[last].mbit, rows[first].mbit) {
         let worst = hosts[last].measure_bandwidth_mbit().await.ok()?;
         rows[last].link_mbit =
-            Some(worst).filter(|it| *it < SLOWER * best).or(rows[last].link_mbit);
+            Some(worst).filter(|it| is_slower(*it, best)).or(rows[last].link_mbit);
     }
     Some(best)
 }

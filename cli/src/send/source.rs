@@ -1,7 +1,7 @@
 //! What `jinni send` sends: a file, or random data that is made as it is read.
 
 use std::{
-    fs::{self, File, Metadata},
+    fs::{File, Metadata},
     io,
     ops::Range,
     os::unix::fs::FileExt,
@@ -15,6 +15,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use jinni::{Blob, Grid};
+use jinni_store::open_regular;
 
 /// Generated data is made in runs of this length, each from a seed of its own. A blob is
 /// always read at the same offsets, or at whole runs from them.
@@ -38,12 +39,8 @@ enum Origin {
 
 impl Source {
     pub fn open(path: &Path) -> anyhow::Result<Self> {
-        let open = || {
-            let facts = fs::metadata(path)?;
-            ensure!(facts.is_file(), "it is not a regular file");
-            Ok(Self::new(facts.len(), Origin::File(File::open(path)?, facts)))
-        };
-        open().with_context(|| format!("cannot read {path:?}"))
+        let (file, facts) = open_regular(path).with_context(|| format!("cannot read {path:?}"))?;
+        Ok(Self::new(facts.len(), Origin::File(file, facts)))
     }
 
     pub fn generate(size: u64) -> Self {

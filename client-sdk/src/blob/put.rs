@@ -1,15 +1,8 @@
 //! Making blobs, and putting them on hosts ahead of any task.
 
-use std::{
-    fmt,
-    fs::{self, File},
-    io,
-    os::unix::fs::FileExt,
-    path::Path,
-    time::Duration,
-};
+use std::{fmt, io, os::unix::fs::FileExt, path::Path, time::Duration};
 
-use jinni_store::{Claim, Content, Original, Terms};
+use jinni_store::{Claim, Content, Original, Terms, open_regular};
 
 use super::{Blob, Bytes, lost};
 use crate::{Error, Grid, Host, error::inert, runner::block_on};
@@ -36,13 +29,13 @@ impl Grid {
     /// [`Error::Blob`] if it is not a regular file, cannot be read, or is over 64 GiB.
     pub async fn put_file(&self, path: impl AsRef<Path>) -> Result<Blob, Error> {
         let name = inert(&path.as_ref().display().to_string());
-        let (file, size) = open(path.as_ref())
+        let (file, facts) = open_regular(path.as_ref())
             .map_err(|cause| Error::Blob(format!("cannot read {name}: {cause}")))?;
         let read = move |offset, part: &mut [u8]| {
             let read = file.read_exact_at(part, offset);
             read.map_err(|cause| io::Error::other(format!("cannot read {name}: {cause}")))
         };
-        self.put_with(size, read).await
+        self.put_with(facts.len(), read).await
     }
 
     /// Gives a handle to `size` bytes that are never in memory at once. `read` fills a buffer with
@@ -88,16 +81,6 @@ impl Grid {
         };
         hashed.map(Blob::of).map_err(|cause| Error::Blob(cause.to_string()))
     }
-}
-
-/// Opening a pipe would wait for a writer, so the kind is looked at first.
-fn open(path: &Path) -> io::Result<(File, u64)> {
-    if !fs::metadata(path)?.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
-    }
-    let file = File::open(path)?;
-    let size = file.metadata()?.len();
-    Ok((file, size))
 }
 
 /// A host's word that a blob is on its disk. Until this is dropped, the host does not evict it.

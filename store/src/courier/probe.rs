@@ -9,7 +9,10 @@ use tokio::time::{sleep, timeout};
 use tonic::{Code, Status};
 
 use super::Courier;
-use crate::{Error, meter::mbit};
+use crate::{
+    Error,
+    meter::{is_slower, mbit},
+};
 
 const PART_BYTES: usize = 64 << 10;
 /// In parts. All the rounds together are under 4 MiB.
@@ -18,8 +21,6 @@ const ROUNDS: [usize; 7] = [0, 1, 2, 4, 8, 16, 32];
 const TELLING: Duration = Duration::from_millis(15);
 const BUSY_PAUSE: Duration = Duration::from_millis(100);
 const PATIENCE: Duration = Duration::from_secs(10);
-/// A path this near to the far end's own rate says only that this end is no slower.
-const NEARLY: f64 = 0.7;
 
 impl Courier {
     /// Measures the rate to `host`, in Mbit/s, and tells `host` of it.
@@ -42,11 +43,13 @@ impl Courier {
         let mut own = self.0.own_mbit.lock().await;
         let (least, is_exact) = own.unwrap_or_default();
         let theirs = host.bandwidth_mbit;
-        if theirs > 0.0 && (is_exact || least >= NEARLY * theirs) {
+        // A path near to the far end's own rate says only that this end is no slower.
+        if theirs > 0.0 && (is_exact || !is_slower(least, theirs)) {
             return Ok(if is_exact { least.min(theirs) } else { theirs });
         }
         let path = self.probe(host).await?;
-        *own = Some((least.max(path), path.max(least) < NEARLY * theirs && path >= NEARLY * least));
+        *own =
+            Some((least.max(path), is_slower(path.max(least), theirs) && !is_slower(path, least)));
         Ok(path)
     }
 
