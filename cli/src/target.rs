@@ -6,10 +6,10 @@ use jinni::{Grid, GridOptions};
 /// executable, whatever its release or architecture.
 pub fn preinstalled() -> String {
     let source = [
-        jinni_image::SOURCE,
-        jinni_pi::SOURCE,
-        jinni_train::SOURCE,
-        jinni_video::SOURCE,
+        jinni_image::FINGERPRINT,
+        jinni_pi::FINGERPRINT,
+        jinni_train::FINGERPRINT,
+        jinni_video::FINGERPRINT,
         include_str!("bench.rs"),
     ]
     .concat();
@@ -43,6 +43,11 @@ pub struct Target {
 }
 
 impl Target {
+    /// Whether the user has chosen hosts.
+    pub fn has_filter(&self) -> bool {
+        !self.selection.filter.is_empty()
+    }
+
     pub fn connect(self) -> anyhow::Result<Grid> {
         self.connect_with(GridOptions::default())
     }

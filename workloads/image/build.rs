@@ -46,6 +46,5 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         writeln!(code, "medians }} }}")?;
     }
     fs::write(Path::new(&env::var("OUT_DIR")?).join("unrolled.rs"), code)?;
-    println!("cargo::rerun-if-changed=src/ops/network.rs");
-    Ok(())
+    Ok(jinni_fingerprint::emit()?)
 }

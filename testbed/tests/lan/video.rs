@@ -59,12 +59,19 @@ fn the_bytes_do_not_depend_on_the_number_of_hosts() {
     let (office, _others, _) = three_hosts(130);
     let desk = &office.desk;
     let alone = encoded(desk, "--codec mpeg2 --local");
-    for hosts in ["", "--live", "--live --hosts 2 --no-group-send"] {
+    for hosts in ["--on-grid", "--live", "--live --hosts 2 --no-group-send"] {
         assert!(encoded(desk, &format!("--codec mpeg2 {hosts}")) == alone, "{hosts}");
     }
     for mode in ["--codec mpeg1 --bitrate 1M", "--codec h261 --bitrate 1M --live --lossy-transit"] {
-        assert!(encoded(desk, mode) == encoded(desk, &format!("{mode} --local")), "{mode}");
+        let [spread, alone] =
+            ["--on-grid", "--local"].map(|it| encoded(desk, &format!("{mode} {it}")));
+        assert!(spread == alone, "{mode}");
     }
+
+    desk.link(0).shape(50);
+    let told = video(desk, "in.y4m out.m2v").succeed().stderr;
+    assert_mentions(&told, &["this machine encodes them alone"]);
+    assert!(fs::read(desk.folder().join("out.m2v")).unwrap() == alone);
 }
 
 #[test]
@@ -75,7 +82,7 @@ fn a_file_survives_the_host_that_is_killed_with_a_group_of_pictures_in_hand() {
     // Its first task then takes seconds to arrive.
     b.link(0).shape(10);
     let before = b.link(0).bytes(Direction::In);
-    let job = video(&office.desk, "in.y4m out.h261");
+    let job = video(&office.desk, "in.y4m out.h261 --on-grid");
     wait_until("b to be sent frames", || b.link(0).bytes(Direction::In) > before + 1_000_000);
     server.signal(Signal::KILL);
     job.succeed();
@@ -160,8 +167,9 @@ fn chunks_go_only_to_hosts_with_the_encoder_and_only_a_bad_one_goes_again() {
     bare.shell("mount --no-mtab --bind /dev/null \"$(command -v ffmpeg)\"");
     let make = "-v error -f lavfi -i testsrc2=s=320x240:d=16 -preset ultrafast -g 50 in.mp4";
     desk.start("ffmpeg", &make.split(' ').collect::<Vec<_>>()).succeed();
-    let job =
-        |words: &str| video(desk, &format!("in.mp4 {words} --codec libx264 --preset ultrafast"));
+    let job = |words: &str| {
+        video(desk, &format!("in.mp4 {words} --codec libx264 --preset ultrafast --chunk-frames 50"))
+    };
 
     compute(&bare);
     desk.wait_for_hosts(&["bare"]);
@@ -197,7 +205,7 @@ fn a_file_and_a_live_stream_are_finished_when_the_brokers_machine_dies() {
         let (desk, _heirs) = (&office.desk, office.add_heirs());
         fs::write(desk.folder().join("in.y4m"), &clip).unwrap();
         let wanted = encoded(desk, &format!("{mode} --local"));
-        let (job, mut input) = piped(desk, &format!("- {mode}"));
+        let (job, mut input) = piped(desk, &format!("- {mode} --on-grid"));
         let written = || fs::read(desk.folder().join("piped")).unwrap_or_default();
         let (first, rest) = clip.split_at(HEADER.len() + 50 * FRAME_BYTES);
         input.write_all(first).unwrap();

@@ -9,15 +9,12 @@ use std::{
 };
 
 use jinni::{Grid, placement::Report};
+use jinni_files::identity;
 use walkdir::WalkDir;
 
 use crate::{
-    Chain, Error, Fault, Format, Job, Options, Outcome, Summary,
-    conversion::Recipe,
-    error::Failure,
-    job::{Paths, identity},
-    tasks::ConvertFile,
-    unnamed::Draft,
+    Chain, Error, Fault, Format, Job, Options, Outcome, Summary, conversion::Recipe,
+    error::Failure, job::Paths, tasks::ConvertFile,
 };
 
 /// An image that takes more memory than this, before and after together, is cut into tiles.
@@ -191,7 +188,7 @@ impl From<jinni::Error> for Lost {
 
 fn save(paths: &Paths, file: &[u8], summary: Summary) -> Result<Summary, Error> {
     let write = || {
-        let mut draft = Draft::new(&paths.output)?;
+        let mut draft = paths.draft()?;
         draft.file.write_all(file)?;
         Ok(draft)
     };

@@ -2,8 +2,7 @@
 
 use std::{
     fs::{self, File},
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::atomic::{AtomicBool, Ordering},
     thread,
 };
@@ -12,6 +11,7 @@ use jinni::{
     Bytes, Grid,
     placement::{Placement, Report},
 };
+use jinni_files::{Destination, Draft, Existing, identity};
 
 use crate::{
     Chain, Error, Fault, Format, Note, Summary,
@@ -19,7 +19,6 @@ use crate::{
     error::Failure,
     tasks::{Pixels, RenderTile},
     tiling::Tiling,
-    unnamed::Draft,
 };
 
 /// A choice of tile size that would make more tiles than this is refused.
@@ -91,16 +90,15 @@ impl Paths {
         failure.between(&self.input, &self.output)
     }
 
+    pub(crate) fn draft(&self) -> std::io::Result<Draft> {
+        Destination::new(&self.output, Existing::Replace)?.draft()
+    }
+
     pub(crate) fn publish(&self, draft: Draft, mut summary: Summary) -> Result<Summary, Error> {
         let is_replacement = draft.publish().map_err(|it| self.blame(Failure::output(it)))?;
         summary.notes.extend(is_replacement.then_some(Note::Replaced));
         Ok(summary)
     }
-}
-
-/// What is the same for every name of a file.
-pub(crate) fn identity(path: &Path) -> Option<(u64, u64)> {
-    fs::metadata(path).ok().map(|it| (it.dev(), it.ino()))
 }
 
 impl Job {
@@ -135,7 +133,7 @@ impl Job {
                 let reason = format!("such small tiles would be over the limit of {MAX_TILES}");
                 return Err(Failure::Output(Fault::Refused(reason)));
             }
-            Ok((recipe, conversion, Draft::new(&paths.output).map_err(Failure::Output)?))
+            Ok((recipe, conversion, paths.draft().map_err(Failure::output)?))
         };
         let (recipe, conversion, draft) = prepare().map_err(|it| paths.blame(it))?;
         Ok(Self { paths, recipe, conversion, draft, options })

@@ -45,19 +45,9 @@ pub use job::{Job, Options, Outcome, Progress};
 pub use operation::{Operation, Registered};
 pub use tile::{Sample, Tile, TileMut};
 
-macro_rules! sources {
-    ($($module:literal)*) => { concat!($(include_str!(concat!($module, ".rs"))),*) };
-}
-
-/// The source of what hosts run, by which two builds can tell that they have the same tasks.
+/// A hash of this crate's source, by which two builds can tell that they have the same tasks.
 #[doc(hidden)]
-pub const SOURCE: &str = sources!(
-    "buffer" "chain" "conversion" "error" "geometry" "operation" "pipeline" "raster" "tasks" "tile"
-    "ops/alpha" "ops/blur" "ops/convolve" "ops/floats" "ops/histogram" "ops/median" "ops/network" "ops/point"
-    "ops/mod" "ops/resize" "ops/sums" "ops/unrolled"
-    "formats/mod" "formats/bands" "formats/jpeg" "formats/orientation" "formats/png" "formats/pnm"
-    "formats/profile" "formats/tiff_input" "formats/tiff_output" "formats/webp"
-);
+pub const FINGERPRINT: &str = env!("FINGERPRINT");
 
 /// What [`operation!`] expands to. It may change in any release.
 #[doc(hidden)]

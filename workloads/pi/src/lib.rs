@@ -11,9 +11,9 @@ use std::ops::Range;
 use jinni::prelude::*;
 use serde::{Deserialize, Serialize};
 
-/// This crate's source, by which two builds can tell that they have the same tasks.
+/// A hash of this crate's source, by which two builds can tell that they have the same tasks.
 #[doc(hidden)]
-pub const SOURCE: &str = concat!(include_str!("lib.rs"), include_str!("kernel.rs"));
+pub const FINGERPRINT: &str = env!("FINGERPRINT");
 
 /// Ten times what every digit of an `f64` needs, and a fraction of a second's work for one core.
 pub const DEFAULT_INTERVALS: u64 = 1_000_000_000;

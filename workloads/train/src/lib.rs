@@ -44,19 +44,9 @@ pub use report::{Epoch, Report};
 pub use schedule::Options;
 pub use trainer::{MAX_PARAMETERS, train};
 
-/// The source of what runs on hosts, by which two builds can tell that they have the same tasks.
+/// A hash of this crate's source, by which two builds can tell that they have the same tasks.
 #[doc(hidden)]
-pub const SOURCE: &str = concat!(
-    include_str!("adam.rs"),
-    include_str!("architecture.rs"),
-    include_str!("blocks.rs"),
-    include_str!("change.rs"),
-    include_str!("dense.rs"),
-    include_str!("loss.rs"),
-    include_str!("matrix.rs"),
-    include_str!("networks.rs"),
-    include_str!("pass.rs"),
-);
+pub const FINGERPRINT: &str = env!("FINGERPRINT");
 
 /// What [`register!`] expands to. It may change in any release.
 #[doc(hidden)]

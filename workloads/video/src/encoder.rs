@@ -5,8 +5,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Chunk, Codec, Error, Format, Frame, Kind, Picture, Rebuilt, Reference, Search, Settings, Stats,
-    Strip,
+    Chunk, Codec, Error, Format, Frame, Kind, Picture, Reference, Search, Settings, Stats, Strip,
     bands::BandCoder,
     journal::{Journal, Recorder},
     layout::Layout,
@@ -18,7 +17,7 @@ use crate::{
 /// A group of pictures is one task, which must fit in a host's memory.
 const MOST_GROUP_BYTES: usize = 1 << 30;
 
-/// The macroblock encoder, for programs that spread a picture's work themselves.
+/// The macroblock encoder.
 ///
 /// A *band* is a few rows of macroblocks: whole slices, or a row of H.261's groups of blocks. No
 /// band depends on another of its picture, so the stream is the same however bands are shared out.
@@ -31,8 +30,6 @@ pub struct Encoder {
     headers: Headers,
     trails: Trails,
     out: BitWriter,
-    /// Where [`Self::encode_bands`] rebuilds pictures.
-    canvas: Option<Reference>,
 }
 
 /// The coded bits of some bands.
@@ -42,15 +39,6 @@ pub struct Part {
     squared_error: u64,
 }
 
-/// What [`Encoder::encode_bands`] makes.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Coded {
-    /// For [`Encoder::join`].
-    pub part: Part,
-    /// For [`Reference::paste`]. A B picture has none.
-    pub rebuilt: Option<Rebuilt>,
-}
-
 impl Encoder {
     /// Refuses a format or a setting that the codec cannot hold.
     pub fn new(format: Format, settings: Settings) -> Result<Self, Error> {
@@ -58,7 +46,7 @@ impl Encoder {
         let headers = Headers::new(format, &settings)?;
         let layout = Layout::new(settings.codec, &format);
         let (trails, out) = Default::default();
-        Ok(Self { format, settings, layout, headers, trails, out, canvas: None })
+        Ok(Self { format, settings, layout, headers, trails, out })
     }
 
     /// The format that it was made with.
@@ -76,12 +64,6 @@ impl Encoder {
         self.layout.bands
     }
 
-    /// The bands of a reference that coding these can read. The others may hold anything.
-    pub fn reach(&self, bands: Range<usize>) -> Range<usize> {
-        let rows = self.layout.rows_of(&bands);
-        self.layout.bands_over(&self.layout.rows_near(&rows, self.range().max(1)))
-    }
-
     /// A blank reference.
     pub fn reference(&self) -> Reference {
         Reference::new(self.layout)
@@ -93,24 +75,7 @@ impl Encoder {
         Strip::cut(&self.format, frame, bands, rows)
     }
 
-    /// Codes a strip's bands. Panics if a P picture lacks `past`, or a B picture either reference.
-    pub fn encode_bands(
-        &mut self,
-        picture: &Picture,
-        strip: &Strip,
-        past: Option<&Reference>,
-        future: Option<&Reference>,
-    ) -> Coded {
-        if picture.kind == Kind::B {
-            return Coded { part: self.code(picture, strip, [past, future], None), rebuilt: None };
-        }
-        let mut canvas = self.canvas.take().unwrap_or_else(|| self.reference());
-        let part = self.code(picture, strip, [past, future], Some(&mut canvas));
-        let rebuilt = self.canvas.insert(canvas).copy(strip.bands.clone());
-        Coded { part, rebuilt: Some(rebuilt) }
-    }
-
-    /// Like [`Self::encode_bands`], with a journal in place of the rebuilt samples.
+    /// Like [`Self::code`], with a journal in place of the rebuilt samples.
     pub(crate) fn encode_with_journal(
         &mut self,
         picture: &Picture,
@@ -161,6 +126,8 @@ impl Encoder {
         if self.settings.codec == Codec::H261 { range.min(15) } else { range }
     }
 
+    /// Codes a strip's bands, and rebuilds them in `target`. Panics if a P picture lacks the first
+    /// reference, or a B picture either.
     pub(crate) fn code(
         &mut self,
         picture: &Picture,

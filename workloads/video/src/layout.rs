@@ -37,11 +37,6 @@ impl Layout {
         rows.start.saturating_sub(margin)..(rows.end + margin).min(self.rows)
     }
 
-    pub(crate) fn bands_over(&self, rows: &Range<usize>) -> Range<usize> {
-        let band = |row: usize| (row / self.band_rows).min(self.bands - 1);
-        band(rows.start)..band(rows.end.saturating_sub(1)) + 1
-    }
-
     /// The columns and rows of each slice or group of blocks in a band, in the stream's order.
     pub(crate) fn slices(&self, band: usize) -> impl Iterator<Item = [Range<usize>; 2]> + use<> {
         let (columns, rows) = (self.columns, self.rows_of(&(band..band + 1)));

@@ -3,8 +3,7 @@
 //! A [`Job`] goes from one file to another, with these encoders or with ffmpeg's. [`Live`] shares
 //! out each frame as it comes.
 //!
-//! [`encode`] turns frames into a stream, with a group of pictures for each task. [`Encoder`] is
-//! the level below, which codes a few rows of one picture at a time.
+//! [`encode`] turns frames into a stream, with a few groups of pictures for each task.
 
 mod bands;
 mod block;
@@ -38,20 +37,23 @@ mod syntax;
 mod tests;
 
 pub use chunked::{Library, Modern};
-pub use encoder::{Coded, Encoder, Part};
 pub use error::Error;
 pub use frame::{Colour, Format, Frame, Input, Ratio};
-pub use job::{Job, JobError, Method, OpenJob, Progress, Summary};
+pub use job::{Job, JobError, Method, OpenJob, Progress, SlowLink, Summary};
 pub use live::{Delays, Live, LiveReport};
-pub use planes::Strip;
-pub use planner::{Kind, Picture, Planner};
-pub use rate::RateControl;
-pub use reference::{Rebuilt, Reference};
 pub use settings::{Codec, Rate, Search, Settings};
 pub use source::Frames;
 pub use spread::encode;
 pub use stats::{Chunk, Stats};
 
-/// This crate's source, by which two builds can tell that they have the same tasks.
+use self::{
+    encoder::{Encoder, Part},
+    planes::Strip,
+    planner::{Kind, Picture, Planner},
+    rate::RateControl,
+    reference::Reference,
+};
+
+/// A hash of this crate's source, by which two builds can tell that they have the same tasks.
 #[doc(hidden)]
-pub const SOURCE: &str = include_str!(concat!(env!("OUT_DIR"), "/source.txt"));
+pub const FINGERPRINT: &str = env!("FINGERPRINT");

@@ -1,10 +1,6 @@
 //! A picture as decoders have it, for others to be predicted from.
 
-use std::ops::Range;
-
-use bytemuck::{Pod, Zeroable};
-use jinni::Bytes;
-use serde::{Deserialize, Serialize};
+use bytemuck::Zeroable;
 
 use crate::{
     Format, Frame,
@@ -17,7 +13,6 @@ use crate::{
 /// A decoded I or P picture, from [`Encoder::reference`](crate::Encoder::reference).
 #[derive(Clone)]
 pub struct Reference {
-    layout: Layout,
     pub(crate) stride: u16,
     pub(crate) luma: Vec<u8>,
     /// Cb and Cr take turns, so that one load fetches a row of both.
@@ -27,8 +22,7 @@ pub struct Reference {
 }
 
 /// What a macroblock tells the searches of later pictures.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
+#[derive(Clone, Copy, Zeroable)]
 pub(crate) struct Trace {
     /// How far it would move in 16 frames.
     pub drift: Motion,
@@ -36,38 +30,15 @@ pub(crate) struct Trace {
     pub noise: u32,
 }
 
-/// Some bands of a [`Reference`].
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Rebuilt {
-    bands: Range<usize>,
-    bytes: Bytes,
-}
-
-impl Rebuilt {
-    /// Which bands.
-    pub fn bands(&self) -> Range<usize> {
-        self.bands.clone()
-    }
-}
-
 impl Reference {
     pub(crate) fn new(layout: Layout) -> Self {
         // An odd number of cache lines, so that a column of samples uses all of the cache's sets.
         let stride = (16 * layout.columns).next_multiple_of(64) | 64;
         Self {
-            layout,
             stride: stride as u16,
             luma: vec![0; 16 * layout.rows * stride],
             chroma: vec![0; 8 * layout.rows * stride],
             traces: vec![Trace::zeroed(); layout.rows * layout.columns],
-        }
-    }
-
-    /// Replaces some bands. Panics if they are of another size of picture.
-    pub fn paste(&mut self, rebuilt: &Rebuilt) {
-        let mut rest = &rebuilt.bytes[..];
-        for part in self.parts(&rebuilt.bands) {
-            part.copy_from_slice(rest.split_off(..part.len()).expect("bands of the same size"));
         }
     }
 
@@ -81,20 +52,6 @@ impl Reference {
             }
         }
         Frame::new(format, bytes).expect("a format of the reference's size")
-    }
-
-    pub(crate) fn copy(&mut self, bands: Range<usize>) -> Rebuilt {
-        Rebuilt { bytes: self.parts(&bands).map(|part| &*part).concat().into(), bands }
-    }
-
-    fn parts(&mut self, bands: &Range<usize>) -> [&mut [u8]; 3] {
-        let (rows, stride) = (self.layout.rows_of(bands), usize::from(self.stride));
-        let span = |per_row: usize| rows.start * per_row..rows.end * per_row;
-        [
-            &mut self.luma[span(16 * stride)],
-            &mut self.chroma[span(8 * stride)],
-            bytemuck::cast_slice_mut(&mut self.traces[span(self.layout.columns)]),
-        ]
     }
 
     #[inline(always)]

@@ -2,12 +2,9 @@
 //!
 //! A frame that is sent lands in fresh pages, which costs more than coding it. These are reused.
 
-use std::{
-    fs::{self, File},
-    os::{fd::AsRawFd, unix::fs::FileExt},
-    path::Path,
-    sync::Arc,
-};
+use std::{fs::File, os::unix::fs::FileExt, path::Path, sync::Arc};
+
+use jinni_files::unnamed;
 
 use crate::{Frame, Input};
 
@@ -22,9 +19,8 @@ pub(crate) struct Spool {
 impl Spool {
     /// `None` on a system that has no such files.
     pub(crate) fn new(frames: usize) -> Option<Self> {
-        let file = in_memory()?;
-        let process = Path::new("/proc").join(fs::read_link("/proc/self").ok()?);
-        let path = process.join("fd").join(file.as_raw_fd().to_string()).into();
+        let file = unnamed::in_memory()?;
+        let path = unnamed::alias(&file)?.into();
         Some(Self { file, path, capacity: frames as u64, count: 0 })
     }
 
@@ -37,14 +33,4 @@ impl Spool {
             Err(_) => Input::Frame(frame),
         }
     }
-}
-
-#[cfg(target_os = "linux")]
-fn in_memory() -> Option<File> {
-    rustix::fs::memfd_create("jinni-video", rustix::fs::MemfdFlags::CLOEXEC).ok().map(File::from)
-}
-
-#[cfg(not(target_os = "linux"))]
-fn in_memory() -> Option<File> {
-    None
 }

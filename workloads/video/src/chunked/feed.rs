@@ -19,7 +19,7 @@ use crate::{
     ffmpeg::{
         self, Process,
         nut::{self, Packet},
-        probe::{self, Entry, FirstFrame, Track},
+        probe::{self, Entry, Track},
     },
     source::{Media, y4m},
 };
@@ -41,7 +41,10 @@ pub struct Piece {
 pub struct Feed {
     /// As the pieces have it.
     pub stream: nut::Stream,
-    frame_rate: Ratio,
+    /// About how many frames and pieces there are, if that is known.
+    pub total: Option<u64>,
+    pub pieces: Option<u64>,
+    pub frame_rate: Ratio,
     name: String,
     packets: nut::Reader<BufReader<ChildStdout>>,
     process: Option<Process>,
@@ -66,16 +69,22 @@ enum Method {
 impl Feed {
     /// The inner error says what keeps the source's own packets from being sent.
     pub fn copied(
-        Media { path, probe, .. }: &Media,
+        Media { path, probe, first, .. }: &Media,
         name: &str,
-        first: &FirstFrame,
-    ) -> Result<Result<(Self, u64), &'static str>, JobError> {
+        fewest: u64,
+    ) -> Result<Result<Self, &'static str>, JobError> {
         let video = &probe.video;
         if !CUTTABLE.split(' ').any(|codec| codec == video.codec_name) {
             return Ok(Err("its codec cannot be cut"));
         } else if video.codec_name == "h264" && video.is_interlaced() {
             return Ok(Err("its packets may be single fields"));
         }
+        // It gets going while the packets are listed.
+        let mut command = ffmpeg::ffmpeg();
+        command.args(["-fflags", "+genpts", "-i"]).arg(ffmpeg::url(path));
+        command.args(["-c", "copy", "-copyinkf"]);
+        let process = start(command, name)?;
+
         let (Some(entries), Some(first)) =
             (probe::packets(path, name, video)?, first.best_effort_timestamp)
         else {
@@ -83,33 +92,28 @@ impl Feed {
         };
         let splice = (SPLICE_SECONDS / video.time_base().value()) as i64;
         let longest_step = if probe.closes_gaps() { splice } else { i64::MAX };
-        let cuts = match plan::plan(&entries, first, longest_step) {
+        let cuts = match plan::plan(&entries, first, longest_step, fewest) {
             Ok(cuts) => cuts,
             Err(obstacle) => return Ok(Err(obstacle)),
         };
         let total = cuts.iter().map(|cut| cut.shown.len() as u64).sum();
         let shift = -entries.iter().map(|entry| entry.pts).min().unwrap_or(0);
-
-        let mut command = ffmpeg::ffmpeg();
-        command.args(["-fflags", "+genpts", "-i"]).arg(ffmpeg::url(path));
-        command.args(["-c", "copy", "-copyinkf"]);
         let (cuts, held) = (cuts.into_iter(), VecDeque::new());
-        let method = |_: &mut Process| Method::Copied { entries, cuts, shift, held, read: 0 };
-        let mut feed = Self::start(command, name, video, method)?;
+        let method = Method::Copied { entries, cuts, shift, held, read: 0 };
+        let mut feed = Self::new(process, name, video, Some(total), method)?;
         feed.stream.time_base = video.time_base();
-        Ok(Ok((feed, total)))
+        Ok(Ok(feed))
     }
 
     /// ffmpeg turns the pictures upright as it decodes them.
-    pub fn decoded(media: &Media, name: &str, total: Option<u64>) -> Result<Self, JobError> {
-        let mut command = ffmpeg::ffmpeg();
+    pub fn decoded(media: &Media, name: &str, fewest: u64) -> Result<Self, JobError> {
+        let (video, mut command) = (&media.probe.video, ffmpeg::ffmpeg());
         command.arg("-i").arg(ffmpeg::url(&media.path));
-        let method = Method::Lossless { chunk_frames: plan::chunk_frames(total), feeder: None };
-        let video = &media.probe.video;
-        Self::start(lossless(command, video), name, video, |process| {
-            process.salvage = media.salvage;
-            method
-        })
+        let mut process = start(lossless(command, video), name)?;
+        process.salvage = media.salvage;
+        let total = media.probe.frames_at(video.frame_rate());
+        let chunk_frames = plan::chunk_frames(total, fewest);
+        Self::new(process, name, video, total, Method::Lossless { chunk_frames, feeder: None })
     }
 
     /// The frames pass through here, since ffmpeg would take a truncated one for the end.
@@ -118,39 +122,44 @@ impl Feed {
         name: &str,
         video: &Track,
         total: Option<u64>,
+        fewest: u64,
     ) -> Result<Self, JobError> {
         let mut command = ffmpeg::ffmpeg();
         command.args(["-f", "yuv4mpegpipe", "-i", "pipe:"]).stdin(Stdio::piped());
-        Self::start(lossless(command, video), name, video, |process| {
-            let (mut pipe, mut frame) = (process.stdin(), Vec::new());
-            let feeder = thread::spawn(move || {
-                // If the pipe breaks, ffmpeg's own error says why.
-                let mut written = pipe.write_all(&reader.header.line);
-                while written.is_ok() && reader.read(&mut frame)? {
-                    written = pipe.write_all(b"FRAME\n").and_then(|()| pipe.write_all(&frame));
-                }
-                Ok(())
-            });
-            Method::Lossless { chunk_frames: plan::chunk_frames(total), feeder: Some(feeder) }
-        })
+        let mut process = start(lossless(command, video), name)?;
+        let (mut pipe, mut frame) = (process.stdin(), Vec::new());
+        let feeder = Some(thread::spawn(move || {
+            // If the pipe breaks, ffmpeg's own error says why.
+            let mut written = pipe.write_all(&reader.header.line);
+            while written.is_ok() && reader.read(&mut frame)? {
+                written = pipe.write_all(b"FRAME\n").and_then(|()| pipe.write_all(&frame));
+            }
+            Ok(())
+        }));
+        let chunk_frames = plan::chunk_frames(total, fewest);
+        Self::new(process, name, video, total, Method::Lossless { chunk_frames, feeder })
     }
 
-    fn start(
-        mut command: Command,
+    fn new(
+        mut process: Process,
         name: &str,
         video: &Track,
-        method: impl FnOnce(&mut Process) -> Method,
+        total: Option<u64>,
+        mut method: Method,
     ) -> Result<Self, JobError> {
-        command.args(["-map", "0:V:0", "-map_chapters", "-1", "-write_index", "0"]);
-        let mut process =
-            Process::start(command.args(["-f", "nut", "pipe:"]), format!("reading {name}"))?;
-        let mut method = method(&mut process);
         let packets = nut::Reader::new(BufReader::new(process.stdout())).or_else(|cause| {
             method.finish(Some(process.finish()), name)?;
             Err(JobError::reading(name)(cause))
         })?;
+        let pieces = match &method {
+            Method::Copied { cuts, .. } => Some(cuts.len() as u64),
+            Method::Lossless { chunk_frames, .. } => {
+                total.map(|total| total.div_ceil(*chunk_frames as u64))
+            }
+        };
         let (stream, frame_rate) = (packets.stream.clone(), video.frame_rate());
-        Ok(Self { stream, frame_rate, name: name.into(), packets, process: Some(process), method })
+        let (name, process) = (name.into(), Some(process));
+        Ok(Self { stream, total, pieces, frame_rate, name, packets, process, method })
     }
 
     pub fn next_piece(&mut self) -> Result<Option<Piece>, JobError> {
@@ -217,6 +226,12 @@ impl Method {
         }
         log.check_whole(name)
     }
+}
+
+/// Starts an ffmpeg that writes the video to its stdout.
+fn start(mut command: Command, name: &str) -> Result<Process, JobError> {
+    command.args(["-map", "0:V:0", "-map_chapters", "-1", "-write_index", "0"]);
+    Process::start(command.args(["-f", "nut", "pipe:"]), format!("reading {name}"))
 }
 
 fn lossless(mut command: Command, video: &Track) -> Command {

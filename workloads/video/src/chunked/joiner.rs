@@ -4,13 +4,15 @@ use super::task::Encoded;
 use crate::{
     JobError, Ratio, Summary,
     ffmpeg::nut::{Packet, Stream},
-    output::Muxer,
+    output::{IdleMuxer, Muxer},
 };
 
-#[derive(Default)]
 pub struct Joiner {
+    /// Until the first chunk comes.
+    idle: Option<IdleMuxer>,
     /// With the first chunk's parameters and first time.
     muxer: Option<(Muxer, Stream, i64)>,
+    frame_rate: Ratio,
     pub frames: u64,
     bytes: u64,
     last_pts: i64,
@@ -20,19 +22,26 @@ pub struct Joiner {
 }
 
 impl Joiner {
-    pub fn add(
-        &mut self,
-        Encoded { stream, packets, psnr }: Encoded,
-        start: impl FnOnce(&Stream) -> Result<Muxer, JobError>,
-    ) -> Result<(), JobError> {
+    pub fn new(muxer: IdleMuxer, frame_rate: Ratio) -> Self {
+        Self {
+            idle: Some(muxer),
+            muxer: None,
+            frame_rate,
+            frames: 0,
+            bytes: 0,
+            last_pts: 0,
+            measured_frames: 0,
+            error: 0.0,
+        }
+    }
+
+    pub fn add(&mut self, Encoded { stream, packets, psnr }: Encoded) -> Result<(), JobError> {
         let count = packets.len() as u64;
-        let (muxer, first, origin) = match &mut self.muxer {
-            Some(started) => started,
-            none => {
-                let origin = packets.iter().map(|packet| packet.pts).min().unwrap_or(0);
-                none.insert((start(&stream)?, stream.clone(), origin))
-            }
-        };
+        if let Some(idle) = self.idle.take() {
+            let origin = packets.iter().map(|packet| packet.pts).min().unwrap_or(0);
+            self.muxer = Some((idle.begin(&stream, self.frame_rate)?, stream.clone(), origin));
+        }
+        let (muxer, first, origin) = self.muxer.as_mut().expect("the first chunk begins it");
         if (stream.width, stream.height) != (first.width, first.height) {
             let cause = "the pictures' size changes; --decode-here scales them to the first".into();
             return Err(JobError::Chunk {
@@ -48,17 +57,18 @@ impl Joiner {
             muxer.write(packet)?;
         }
         self.frames += count;
-        if let Some(psnr) = psnr {
-            self.measured_frames += count;
-            self.error += count as f64 * 10_f64.powf(-psnr / 10.0);
+        if let Some((psnr, measured)) = psnr {
+            self.measured_frames += measured;
+            self.error += measured as f64 * 10_f64.powf(-psnr / 10.0);
         }
         Ok(())
     }
 
-    pub fn finish(self, frame_rate: Ratio) -> Result<Summary, JobError> {
+    pub fn finish(self) -> Result<Summary, JobError> {
         let (muxer, stream, _) = self.muxer.ok_or(crate::Error::NoFrames)?;
         muxer.finish()?;
-        let seconds = self.last_pts as f64 * stream.time_base.value() + 1.0 / frame_rate.value();
+        let seconds =
+            self.last_pts as f64 * stream.time_base.value() + 1.0 / self.frame_rate.value();
         Ok(Summary {
             frames: self.frames,
             bitrate: 8.0 * self.bytes as f64 / seconds,

@@ -1,34 +1,38 @@
 //! H.264, H.265 and AV1: each host's own ffmpeg encodes chunks of the compressed source.
 
 mod feed;
+mod hdr;
 mod joiner;
 mod plan;
 mod recipe;
 mod roster;
 mod task;
 
-use std::{fs, path::Path, sync::Arc};
+use std::{fs, num::NonZeroU32, path::Path, sync::Arc};
 
 use futures::{StreamExt, stream::FuturesOrdered};
 use jinni::Grid;
 
 use self::{
     feed::Feed,
+    hdr::Hdr10,
     joiner::Joiner,
     recipe::Recipe,
     roster::Roster,
     task::{EncodeChunk, Encoded},
 };
 use crate::{
-    JobError, Progress, Ratio, Summary,
-    ffmpeg::probe::{FirstFrame, Probe},
-    output::{Muxer, Output, Tracks},
+    JobError, Progress, Summary,
+    ffmpeg::probe::{Probe, Track},
+    output::{IdleMuxer, Output, Tracks},
     source::{Kind, Source},
 };
 
 const ATTEMPTS: usize = 3;
 /// Measuring a chunk decodes it and its source again, so only one in this many is measured.
 const MEASURED_ONE_IN: u64 = 8;
+/// Of a video with fewer chunks, that share of the frames is measured, or this many.
+const FEWEST_MEASURED: u64 = 8;
 /// What an encoder holds, roughly. Reserving it keeps a host with many cores from running out.
 const GIB_FOR_A_PIXEL: f64 = 256.0 / (1 << 30) as f64;
 /// The most source that is out at once, unless that is less than two chunks.
@@ -79,12 +83,21 @@ pub struct Modern {
     pub arguments: Vec<String>,
     /// Decode the source on this machine and send it as FFV1, even if it seems that it can be cut.
     pub decode_here: bool,
+    /// The fewest frames in a chunk, but for the last. `None` is from 48 to 240, by their size.
+    pub chunk_frames: Option<NonZeroU32>,
 }
 
 impl Modern {
     /// The encoder's own defaults.
     pub fn new(library: Library) -> Self {
-        Self { library, crf: None, preset: None, arguments: Vec::new(), decode_here: false }
+        Self {
+            library,
+            crf: None,
+            preset: None,
+            arguments: Vec::new(),
+            decode_here: false,
+            chunk_frames: None,
+        }
     }
 }
 
@@ -93,8 +106,6 @@ pub(crate) struct Chunked {
     library: Library,
     recipe: Recipe,
     feed: Feed,
-    frame_rate: Ratio,
-    pub total: Option<u64>,
 }
 
 impl Chunked {
@@ -104,47 +115,49 @@ impl Chunked {
         scratch: &Path,
         notes: &mut Vec<String>,
     ) -> Result<Self, JobError> {
-        let ready = |recipe, feed, probe: &Probe, total, notes: &mut Vec<String>| {
-            if probe.video.is_interlaced() {
+        let fewest = |video: &Track| match modern.chunk_frames {
+            Some(frames) => frames.get().into(),
+            None => plan::fewest_frames(u64::from(video.width) * u64::from(video.height)),
+        };
+        let ready = |feed: Feed, video: &Track, hdr: Hdr10, notes: &mut Vec<String>| {
+            if video.is_interlaced() {
                 notes.push(format!("{name} is interlaced, and is coded as progressive frames"));
             }
-            Ok(Self {
-                library: modern.library,
-                recipe,
-                feed,
-                frame_rate: probe.video.frame_rate(),
-                total,
-            })
+            let recipe = Recipe::new(modern, video, &hdr, feed.pieces.map_or(1, plan::threads));
+            Self { library: modern.library, recipe, feed }
         };
         let (reader, total) = match kind {
             Kind::Y4mFile { reader, frames, .. } => (reader.boxed(), Some(frames)),
             Kind::Y4mPipe(reader) => (reader.boxed(), None),
             Kind::Media(media) => {
-                let (video, first) = (&media.probe.video, FirstFrame::of(&media.path, &name)?);
-                let mut recipe = Recipe::new(modern, &name, video, &first)?;
+                let (video, hdr) = (&media.probe.video, Hdr10::of(&media, &name)?);
                 let obstacle = match recipe::upright(video) {
                     _ if modern.decode_here => "that was asked for",
                     _ if media.salvage => "it may be damaged",
                     None => "it is mirrored or slanted",
-                    Some(turn) => match Feed::copied(&media, &name, &first)? {
-                        Ok((feed, total)) => {
-                            recipe.filters.splice(..0, turn.iter().map(|it| it.to_string()));
-                            return ready(recipe, feed, &media.probe, Some(total), notes);
+                    Some(turn) => match Feed::copied(&media, &name, fewest(video))? {
+                        Ok(feed) => {
+                            let mut chunked = ready(feed, video, hdr, notes);
+                            chunked.recipe.filters.splice(..0, turn.iter().map(|&it| it.into()));
+                            return Ok(chunked);
                         }
                         Err(obstacle) => obstacle,
                     },
                 };
                 notes.push(format!("{name} is decoded here and sent as lossless FFV1: {obstacle}"));
-                let total = media.probe.frames_at(video.frame_rate());
-                let feed = Feed::decoded(&media, &name, total)?;
-                return ready(recipe, feed, &media.probe, total, notes);
+                return Ok(ready(Feed::decoded(&media, &name, fewest(video))?, video, hdr, notes));
             }
         };
         let header = scratch.join("header.y4m");
         fs::write(&header, &reader.header.line).map_err(JobError::writing("a scratch file"))?;
-        let probe = Probe::of(&header, &name)?;
-        let recipe = Recipe::new(modern, &name, &probe.video, &FirstFrame::default())?;
-        ready(recipe, Feed::raw(reader, &name, &probe.video, total)?, &probe, total, notes)
+        let video = Probe::of(&header, &name)?.video;
+        let feed = Feed::raw(reader, &name, &video, total, fewest(&video))?;
+        Ok(ready(feed, &video, Hdr10::default(), notes))
+    }
+
+    /// About how many frames there are, if that is known.
+    pub fn total(&self) -> Option<u64> {
+        self.feed.total
     }
 
     pub async fn run(
@@ -157,10 +170,15 @@ impl Chunked {
         let pixels = self.feed.stream.width * self.feed.stream.height;
         let grid = &grid.memory_gib(pixels as f64 * GIB_FOR_A_PIXEL);
         let pixel_format = self.recipe.pixel_format.clone();
+        // An encoder's threads often wait for each other.
+        let cores = self.recipe.threads.div_ceil(2);
+        let most_measured =
+            self.total().map_or(u64::MAX, |total| (total / MEASURED_ONE_IN).max(FEWEST_MEASURED));
         let leaving = |excuse| Progress::Note(format!("leaving out {excuse}"));
-        let calling = Roster::call(grid, self.library, pixel_format, |it| tell(leaving(it)));
+        let muxer = IdleMuxer::start(output, tracks, self.library.codec_name())?;
+        let calling = Roster::call(grid, self.library, pixel_format, cores, |it| tell(leaving(it)));
         let (roster, mut enquiries) = calling.await?;
-        let mut joiner = Joiner::default();
+        let mut joiner = Joiner::new(muxer, self.feed.frame_rate);
         let (mut window, mut window_bytes) = (FuturesOrdered::new(), 0);
         let (mut chunks, mut frames, mut has_more) = (0, 0, true);
         loop {
@@ -175,13 +193,17 @@ impl Chunked {
                     break;
                 };
                 let (length, first) = (piece.source.len(), frames);
+                let measured = match chunks % MEASURED_ONE_IN {
+                    0 => most_measured.min(piece.shown.len() as u64),
+                    _ => 0,
+                };
                 let task = EncodeChunk {
                     source: piece.source,
                     key: piece.key,
                     shown: piece.shown,
                     time_base: self.feed.stream.time_base,
                     recipe: self.recipe.clone(),
-                    is_measured: chunks % MEASURED_ONE_IN == 0,
+                    measured,
                 };
                 (chunks, frames) = (chunks + 1, frames + task.shown.len() as u64);
                 window_bytes += length;
@@ -195,13 +217,11 @@ impl Chunked {
                     continue;
                 }
             };
-            let Some(outcome) = outcome else { return joiner.finish(self.frame_rate) };
+            let Some(outcome) = outcome else { return joiner.finish() };
             let (encoded, length, retries) = outcome?;
             window_bytes -= length;
             retries.into_iter().for_each(|note| tell(Progress::Note(note)));
-            joiner.add(encoded, |stream| {
-                Muxer::start(output, tracks, (stream, self.library.codec_name()), self.frame_rate)
-            })?;
+            joiner.add(encoded)?;
             tell(Progress::Frames(joiner.frames));
         }
     }

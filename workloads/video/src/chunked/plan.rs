@@ -8,15 +8,30 @@ use crate::ffmpeg::probe::Entry;
 /// between those. A short video gets shorter chunks, so that it still spreads.
 const CHUNK_FRAMES: Range<u64> = 48..240;
 const WANTED_CHUNKS: u64 = 32;
+/// Starting ffmpeg costs as much as coding a few frames of this size, so smaller ones go in longer
+/// chunks.
+const SMALL_PIXELS: u64 = 1280 * 720;
+/// A video with fewer chunks than this makes up for them with threads.
+const WANTED_THREADS: u64 = 8;
 /// A chunk is held in memory, and may end at the next key frame once it is this large.
 pub const CHUNK_BYTES: u64 = 256 << 20;
 /// Key frames further apart than this leave nothing to spread.
 const MOST_FRAMES: usize = 3000;
 
+/// The usual floor under a chunk's length, for frames of this size.
+pub fn fewest_frames(pixels: u64) -> u64 {
+    (CHUNK_FRAMES.start * SMALL_PIXELS / pixels.max(1)).clamp(CHUNK_FRAMES.start, CHUNK_FRAMES.end)
+}
+
 /// The length of chunks. It does not depend on the grid, so that the output does not.
-pub fn chunk_frames(total: Option<u64>) -> usize {
+pub fn chunk_frames(total: Option<u64>, fewest: u64) -> usize {
     let wanted = total.map_or(u64::MAX, |total| total / WANTED_CHUNKS);
-    wanted.clamp(CHUNK_FRAMES.start, CHUNK_FRAMES.end) as usize
+    wanted.min(CHUNK_FRAMES.end).max(fewest) as usize
+}
+
+/// The threads for each of so many chunks. They change an encoder's bytes, so the grid has no say.
+pub fn threads(chunks: u64) -> u32 {
+    (WANTED_THREADS / chunks.max(1)).max(1) as u32
 }
 
 /// One chunk of the source.
@@ -31,7 +46,12 @@ pub struct Cut {
 
 /// `first` is the time of the first frame that decodes. A step in time of over `longest_step`
 /// counts as a splice. The error says what keeps the video from being cut.
-pub fn plan(entries: &[Entry], first: i64, longest_step: i64) -> Result<Vec<Cut>, &'static str> {
+pub fn plan(
+    entries: &[Entry],
+    first: i64,
+    longest_step: i64,
+    fewest: u64,
+) -> Result<Vec<Cut>, &'static str> {
     let is_shown = |entry: &Entry| !entry.is_hidden && entry.pts >= first;
     let mut shown: Vec<_> = entries
         .iter()
@@ -57,7 +77,7 @@ pub fn plan(entries: &[Entry], first: i64, longest_step: i64) -> Result<Vec<Cut>
         return Err("its timestamps repeat or jump");
     }
 
-    let wanted = chunk_frames(Some(shown.len() as u64));
+    let wanted = chunk_frames(Some(shown.len() as u64), fewest);
     let start = entries.iter().rposition(|it| it.is_key && it.pts <= first).unwrap_or(0);
     let (mut cuts, mut bytes) = (vec![Cut { packets: start..start, shown: Vec::new() }], 0);
     for (pts, index) in shown {
@@ -90,9 +110,15 @@ mod tests {
 
     #[test]
     fn a_chunk_reaches_past_the_next_key_frame_for_its_last_frames() {
-        let cuts = plan(&open_groups(100), 0, 1).unwrap();
+        let cuts = plan(&open_groups(100), 0, 1, 48).unwrap();
         assert_eq!(cuts[0], Cut { packets: 0..61, shown: (0..60).collect() });
         assert_eq!(cuts[1..], [Cut { packets: 58..100, shown: (60..100).collect() }]);
+    }
+
+    #[test]
+    fn small_pictures_get_long_chunks_and_few_chunks_get_threads() {
+        assert_eq!([640 * 272, 720 * 480, 1920 * 1080].map(fewest_frames), [240, 128, 48]);
+        assert_eq!([0, 1, 2, 3, 5, 500].map(threads), [8, 8, 4, 2, 1, 1]);
     }
 
     #[test]
@@ -100,7 +126,7 @@ mod tests {
         let mut entries = open_groups(100);
         entries.iter_mut().for_each(|it| it.is_hidden = !(35..80).contains(&it.pts));
         assert_eq!(
-            plan(&entries, 35, 1),
+            plan(&entries, 35, 1, 48),
             Ok(vec![Cut { packets: 28..81, shown: (35..80).collect() }])
         );
     }
@@ -110,7 +136,7 @@ mod tests {
         let refusal = |change: fn(&mut Entry)| {
             let mut entries = open_groups(4000);
             entries[50..].iter_mut().for_each(change);
-            plan(&entries, 0, 10).unwrap_err()
+            plan(&entries, 0, 10, 48).unwrap_err()
         };
         assert!(refusal(|it| it.is_hidden = it.pts == 70).contains("edit list"));
         assert!(refusal(|it| it.pts -= 20).contains("timestamps"));

@@ -24,6 +24,8 @@ pub struct Roster {
     grid: Grid,
     library: Library,
     pixel_format: Option<String>,
+    /// The slots that a chunk takes, if every host has so many.
+    cores: u32,
     /// By id, every host that has been asked.
     hosts: Mutex<BTreeMap<String, Standing>>,
     /// The grid, narrowed to the hosts that are able.
@@ -50,10 +52,11 @@ impl Roster {
         grid: &Grid,
         library: Library,
         pixel_format: Option<String>,
+        cores: u32,
         tell: impl FnMut(String),
     ) -> Result<(Arc<Self>, Enquiries), JobError> {
         let (hosts, view) = (Mutex::default(), Mutex::new(grid.clone()));
-        let roster = Self { grid: grid.clone(), library, pixel_format, hosts, view };
+        let roster = Self { grid: grid.clone(), library, pixel_format, cores, hosts, view };
         let mut enquiries = Enquiries { answers: FuturesUnordered::new(), due: Instant::now() };
         while roster.ask_newcomers(&mut enquiries).await? == 0 {
             // This waits for a host, and says why, as for any other work.
@@ -139,6 +142,8 @@ impl Roster {
         let least_doubt = able.clone().map(|(_, doubt)| doubt).min();
         let ids: Vec<_> =
             able.filter(|it| Some(it.1) == least_doubt).map(|it| it.0.clone()).collect();
-        self.grid.on_hosts(move |host| ids.contains(&host.id()))
+        let slots = ids.iter().filter_map(|id| Some(hosts[id].able.as_ref()?.slots() as u32));
+        let cores = slots.fold(self.cores, u32::min).max(1);
+        self.grid.cores(cores).on_hosts(move |host| ids.contains(&host.id()))
     }
 }

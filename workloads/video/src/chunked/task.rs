@@ -47,8 +47,8 @@ pub struct EncodeChunk {
     pub shown: Vec<i64>,
     pub time_base: Ratio,
     pub recipe: Recipe,
-    /// Whether to decode the result, and compare it with the source.
-    pub is_measured: bool,
+    /// How many of the first frames to decode again, and compare with the source.
+    pub measured: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -56,7 +56,8 @@ pub struct Encoded {
     /// It has the source's time base, and the packets have the source's times.
     pub stream: Stream,
     pub packets: Vec<Packet>,
-    pub psnr: Option<f64>,
+    /// With the number of frames that it covers.
+    pub psnr: Option<(f64, u64)>,
 }
 
 #[jinni::task]
@@ -67,7 +68,7 @@ impl Task for EncodeChunk {
         let folder = tempfile::tempdir_in(".")?;
         let [source, coded] = ["source.nut", "coded.nut"].map(|name| folder.path().join(name));
         fs::write(&source, &self.source)?;
-        let mut command = decoding(&[&source]);
+        let mut command = self.decoding(&[&source]);
         command.args(["-vf", &self.filters(), "-fps_mode", "passthrough"]);
         command.args(["-enc_time_base", &self.time_base.to_string()]).args(&self.recipe.arguments);
         let (bytes, log) = Process::run(command.args(["-f", "nut", "pipe:"]), "ffmpeg".into())?;
@@ -78,9 +79,9 @@ impl Task for EncodeChunk {
         let mut packets = reader.collect::<Result<Vec<_>, _>>()?;
         retime(&mut packets, stream.time_base, &self.shown, self.time_base)?;
         let mut psnr = None;
-        if self.is_measured {
+        if self.measured > 0 {
             fs::write(&coded, bytes)?;
-            psnr = self.measure(&source, &coded);
+            psnr = self.measure(&source, &coded).map(|psnr| (psnr, self.measured));
         }
         Ok(Encoded { stream: Stream { time_base: self.time_base, ..stream }, packets, psnr })
     }
@@ -99,26 +100,26 @@ impl EncodeChunk {
 
     /// `None` if the two cannot be compared, as when the user's arguments change the size.
     fn measure(&self, source: &Path, coded: &Path) -> Option<f64> {
-        let by_number = "settb=1,setpts=N";
+        let by_number = format!("trim=end_frame={},settb=1,setpts=N", self.measured);
         let graph =
             format!("[0]{},{by_number}[old];[1]{by_number}[new];[new][old]psnr", self.filters());
-        let mut command = decoding(&[source, coded]);
+        let mut command = self.decoding(&[source, coded]);
         command.args(["-v", "level+info", "-filter_complex", &graph, "-f", "null", "-"]);
         let (_, log) = Process::run(&mut command, "ffmpeg".into()).ok()?;
         let (_, rest) = log.tail.iter().find_map(|line| line.split_once(" average:"))?;
         rest.split(' ').next()?.parse().ok()
     }
-}
 
-fn decoding(inputs: &[&Path]) -> Command {
-    let mut command = ffmpeg::ffmpeg();
-    command.env("SVT_LOG", "1").args(["-copyts", "-filter_threads", "1"]);
-    for input in inputs {
-        // After an open group's key frame, the H.264 decoder would withhold some sound frames too.
-        command.args(["-flags2", "+showall", "-threads", "1", "-noautorotate"]);
-        command.args(["-seekable", "0", "-i"]).arg(ffmpeg::url(input));
+    fn decoding(&self, inputs: &[&Path]) -> Command {
+        let (mut command, threads) = (ffmpeg::ffmpeg(), self.recipe.threads.to_string());
+        command.env("SVT_LOG", "1").args(["-copyts", "-filter_threads", "1"]);
+        for input in inputs {
+            // After an open group's key frame, the H.264 decoder would withhold some sound frames too.
+            command.args(["-flags2", "+showall", "-threads", &threads, "-noautorotate"]);
+            command.args(["-seekable", "0", "-i"]).arg(ffmpeg::url(input));
+        }
+        command
     }
-    command
 }
 
 /// Checks that there is one packet for each wanted frame, and gives it that frame's time.

@@ -36,7 +36,7 @@ pub struct Probe {
 pub struct Container {
     pub format_name: String,
     start_time: String,
-    duration: String,
+    pub duration: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -53,6 +53,8 @@ pub struct Track {
     pub chroma_location: String,
     pub side_data_list: Vec<Value>,
     pub tags: BTreeMap<String, String>,
+    pub nb_frames: String,
+    pub duration_ts: Option<u64>,
     color_primaries: String,
     color_transfer: String,
     color_space: String,
@@ -136,6 +138,11 @@ impl Track {
         matches!(&*self.field_order, "tt" | "bb" | "tb" | "bt")
     }
 
+    /// Whether its transfer function is PQ or HLG.
+    pub fn is_hdr(&self) -> bool {
+        matches!(&*self.color_transfer, "smpte2084" | "arib-std-b67")
+    }
+
     pub fn colour(&self) -> Colour {
         let code = |names: &str, name: &str| {
             names.split(' ').position(|it| it == name).map_or(UNSPECIFIED, |code| code as u8)
@@ -191,6 +198,35 @@ pub fn packets(path: &Path, name: &str, video: &Track) -> Result<Option<Vec<Entr
     }
     process.finish()?.check_whole(name)?;
     Ok(Some(entries))
+}
+
+/// When the earliest track of a file starts, in seconds.
+pub fn start(path: &Path, name: &str) -> Result<Option<f64>, JobError> {
+    #[derive(Deserialize)]
+    struct Answer {
+        format: Container,
+    }
+    Ok(ask::<Answer>(path, name, &["-show_format"])?.format.start_time.parse().ok())
+}
+
+/// Reads through the file without decoding, to find when the last packet of the video, or else of
+/// any track, ends. A packet lasts `least` seconds or more.
+pub fn end(path: &Path, name: &str, is_of_video: bool, least: f64) -> Result<f64, JobError> {
+    let mut command = tool("ffprobe");
+    if is_of_video {
+        command.args(["-select_streams", "V:0"]);
+    }
+    command.args(["-of", "csv", "-show_entries", "packet=pts_time,dts_time,duration_time"]);
+    let mut process = Process::start(command.arg(url(path)), format!("reading {name}"))?;
+    let mut end = 0.0_f64;
+    for line in BufReader::new(process.stdout()).lines() {
+        let line = line.map_err(JobError::reading(name))?;
+        if let ["packet", pts, dts, length, ..] = line.split(',').collect::<Vec<_>>()[..] {
+            let [pts, dts, length] = [pts, dts, length].map(|it| it.parse().unwrap_or(0.0_f64));
+            end = end.max(pts.max(dts) + length.max(least));
+        }
+    }
+    process.finish().map(|_| end)
 }
 
 /// A mean of uneven times is seldom a rate that a codec can state.

@@ -41,7 +41,10 @@ pub enum JobError {
     #[error("{0}")]
     Options(String),
     /// This machine lacks ffmpeg or ffprobe.
-    #[error("cannot start {program}, which is needed for {purpose}: {cause}")]
+    #[error("{purpose} needs {program}, which {}", match cause.kind() {
+        io::ErrorKind::NotFound => "is not installed; install the ffmpeg package".into(),
+        _ => format!("cannot start: {cause}"),
+    })]
     NoFfmpeg {
         /// Which of the two.
         program: String,

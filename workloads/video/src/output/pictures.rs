@@ -6,7 +6,7 @@ use std::{fs::File, io::Write};
 use jinni::Bytes;
 use memchr::memmem;
 
-use super::{Muxer, Output, Tracks};
+use super::{IdleMuxer, Muxer, Output, Tracks};
 use crate::{
     Codec, Format, JobError, Ratio,
     ffmpeg::nut::{Packet, Stream},
@@ -55,8 +55,8 @@ impl Sink {
             height: format.height.into(),
             pixel_aspect: format.pixel_aspect,
         };
-        let muxer =
-            Muxer::start(output, tracks, (&stream, codec.name_in_ffprobe()), format.frame_rate)?;
+        let muxer = IdleMuxer::start(output, tracks, codec.name_in_ffprobe())?
+            .begin(&stream, format.frame_rate)?;
         Ok(Self::Contained { muxer, splitter: Splitter { codec, pictures: 0, group_start: 0 } })
     }
 

@@ -1,19 +1,21 @@
 //! Which of the source's other tracks go into the output, and how.
 
-use std::{ffi::OsString, path::Path};
+use std::{ffi::OsString, path::Path, process::Command};
 
 use super::{Output, extension};
 use crate::{
     JobError,
     ffmpeg::{
         self, Process,
-        probe::{FirstFrame, Track},
+        probe::{self, Track},
     },
     source::{Media, Source},
 };
 
 /// Formats that hold one video stream and nothing else.
 const BARE: [&str; 7] = ["264", "h264", "265", "h265", "hevc", "ivf", "obu"];
+/// MP4 and Matroska hold these as they are, which saves a trial.
+const USUAL_SOUND: [&str; 4] = ["aac", "ac3", "eac3", "mp3"];
 
 /// The muxer's arguments for all that is not the new video. They are empty for Y4M.
 #[derive(Default)]
@@ -22,7 +24,9 @@ pub struct Tracks {
     pub(super) delay: f64,
     pub(super) arguments: Vec<OsString>,
     /// A second output, which follows the real one.
-    pub(super) decoy: Vec<&'static str>,
+    pub(super) decoy: Vec<String>,
+    /// The source's name, if the muxer is to notice a cut that only these tracks reach.
+    pub(super) checked: Option<String>,
 }
 
 impl Tracks {
@@ -40,7 +44,7 @@ impl Tracks {
         let Some(media) = source.media().filter(|_| !BARE.contains(&&*extension)) else {
             return Ok(Self::default());
         };
-        let Media { path, probe, .. } = media;
+        let Media { path, probe, first, salvage } = media;
         let describe =
             |it: &Track| format!("track {} ({} {})", it.index, it.codec_name, it.codec_type);
         let (mut kept, left): (Vec<_>, Vec<_>) =
@@ -55,7 +59,10 @@ impl Tracks {
         notes.extend(left.map(|(track, _)| format!("{} is left out", describe(track))));
 
         let trial = output.scratch().join("trial").with_extension(&extension);
-        if !kept.is_empty() && attempt(path, &kept, &trial).is_err() {
+        let is_usual = |(track, _): &Choice| {
+            matches!(&*extension, "mp4" | "mkv") && USUAL_SOUND.contains(&&*track.codec_name)
+        };
+        if !kept.iter().all(is_usual) && attempt(path, &kept, &trial).is_err() {
             for choice in kept.iter_mut().filter(|it| it.0.codec_type != "attachment") {
                 if attempt(path, &[*choice], &trial).is_ok() {
                     continue;
@@ -71,38 +78,52 @@ impl Tracks {
             }
         }
 
-        let mut arguments = vec!["-i".into(), ffmpeg::url(path)];
+        // The source is read once more for each further lead that its tracks have.
+        let (mut leads, mut mappings) = (vec![0], Vec::new());
+        for (choice, place) in kept.iter().zip(1..) {
+            let lead = opus_lead(path, *choice, &trial)?;
+            let input = leads.iter().position(|it| *it == lead).unwrap_or(leads.len());
+            leads.extend((input == leads.len()).then_some(lead));
+            mappings.extend(mapping(choice, 1 + input, place));
+        }
+        let mut arguments = Vec::new();
+        for lead in &leads {
+            arguments.extend(["-itsoffset", &format!("{lead}ms"), "-i"].map(OsString::from));
+            arguments.push(ffmpeg::url(path));
+        }
         arguments
             .extend(["-map", "0:0", "-map_metadata", "1", "-map_chapters", "1"].map(Into::into));
-        arguments.extend(mapping(&kept, 1).map(Into::into));
+        arguments.extend(mappings.into_iter().map(Into::into));
         if let Some(language) = probe.video.tags.get("language") {
             arguments.extend(["-metadata:s:0".into(), format!("language={language}").into()]);
         }
         // In these formats ffmpeg counts time from the earliest track that it uses, so it must use
         // the old video too.
-        let decoy = ["-map", "1:V:0", "-c", "copy", "-f", "null", "-"];
-        let decoy = if probe.closes_gaps() { decoy.into() } else { Vec::new() };
-        Ok(Self { delay: probe.delay(&FirstFrame::of(path, &source.name)?), arguments, decoy })
+        let mut decoy = Vec::new();
+        if probe.closes_gaps() {
+            decoy.extend((1..=leads.len()).flat_map(|it| ["-map".into(), format!("{it}:V:0")]));
+            decoy.extend(["-c", "copy", "-f", "null", "-"].map(String::from));
+        }
+        let checked = (!salvage && !probe.closes_gaps()).then(|| source.name.clone());
+        Ok(Self { delay: probe.delay(first), arguments, decoy, checked })
     }
 }
 
 /// A track and its codec, where `None` is the container's usual one.
 type Choice<'a> = (&'a Track, Option<&'static str>);
 
-/// The input that has the tracks, and the first of them in the output, have the same number.
-fn mapping(choices: &[Choice], first: usize) -> impl Iterator<Item = String> {
-    choices.iter().zip(first..).flat_map(move |((track, codec), place)| {
-        let codec = codec.map(|codec| [format!("-c:{place}"), codec.into()]);
-        ["-map".into(), format!("{first}:{}", track.index)]
-            .into_iter()
-            .chain(codec.into_iter().flatten())
-    })
+/// Takes a track from the input of this number, to this place in the output.
+fn mapping((track, codec): &Choice, input: usize, place: usize) -> Vec<String> {
+    let mut words = vec!["-map".into(), format!("{input}:{}", track.index)];
+    words.extend(codec.iter().flat_map(|codec| [format!("-c:{place}"), codec.to_string()]));
+    words
 }
 
 /// Writes the first moment of the tracks.
 fn attempt(source: &Path, choices: &[Choice], trial: &Path) -> Result<(), JobError> {
     let mut command = ffmpeg::ffmpeg();
-    command.arg("-i").arg(ffmpeg::url(source)).args(mapping(choices, 0));
+    command.arg("-i").arg(ffmpeg::url(source));
+    command.args(choices.iter().zip(0..).flat_map(|(choice, place)| mapping(choice, 0, place)));
     command.args(["-t", "0.1"]).arg(ffmpeg::url(trial));
     let purpose = || "a trial".to_owned();
     let (_, log) = Process::run(&mut command, purpose())?;
@@ -111,4 +132,32 @@ fn attempt(source: &Path, choices: &[Choice], trial: &Path) -> Result<(), JobErr
         Some(log) => Err(JobError::Ffmpeg { purpose: purpose(), log }),
         None => Ok(()),
     }
+}
+
+/// The milliseconds by which a track would come out early. Matroska's readers subtract Opus's codec
+/// delay from every time, and some releases of ffmpeg write the times without adding it. So this
+/// measures what becomes of a packet that is written once more.
+fn opus_lead(source: &Path, choice: Choice, trial: &Path) -> Result<i64, JobError> {
+    // It keeps the times positive, where the muxer leaves them alone.
+    const OFFSET: f64 = 1.0;
+    let (track, codec) = choice;
+    let extension = extension(trial);
+    let may_be_opus =
+        track.codec_name == "opus" || (track.codec_type == "audio" && codec.is_none());
+    if !may_be_opus || !matches!(&*extension, "mkv" | "webm") {
+        return Ok(0);
+    }
+    let write = |command: &mut Command, to: &Path| {
+        Process::run(command.args(["-frames:a", "2"]).arg(ffmpeg::url(to)), "a trial".into())?;
+        // A track with no packets leaves a file that cannot be read.
+        Ok::<_, JobError>(probe::start(to, "a trial").ok().flatten())
+    };
+    let mut command = ffmpeg::ffmpeg();
+    command.arg("-i").arg(ffmpeg::url(source)).args(mapping(&choice, 0, 0));
+    let Some(once) = write(&mut command, trial)? else { return Ok(0) };
+    let mut command = ffmpeg::ffmpeg();
+    command.args(["-copyts", "-i"]).arg(ffmpeg::url(trial));
+    command.args(["-c", "copy", "-output_ts_offset", &OFFSET.to_string()]);
+    let twice = write(&mut command, &trial.with_file_name("again").with_extension(extension))?;
+    Ok(twice.map_or(0, |twice| (1e3 * (once + OFFSET - twice)).round() as i64))
 }

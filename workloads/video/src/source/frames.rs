@@ -119,13 +119,16 @@ impl Iterator for Frames {
 
 /// Time starts at the first frame. Frames are repeated or dropped where their rate varies.
 fn decode(
-    Media { path, probe, salvage }: &Media,
+    Media { path, probe, salvage, .. }: &Media,
     name: &str,
     notes: &mut Vec<String>,
 ) -> Result<(y4m::Reader<Box<dyn Read + Send>>, Process), JobError> {
     let (video, rate) = (&probe.video, probe.video.frame_rate());
     if video.pix_fmt != "yuv420p" {
         notes.push(format!("{name} is converted from {} to 8-bit 4:2:0", video.pix_fmt));
+    }
+    if video.is_hdr() {
+        notes.push(format!("{name} is HDR: it is not tone-mapped, and any HDR metadata is lost"));
     }
     if video.has_uneven_rate() {
         notes.push(format!("{name} has a varying frame rate, which is made a steady {rate}"));

@@ -1,6 +1,7 @@
 //! The input: Y4M, which is read here, or anything else, which ffmpeg reads.
 
 mod frames;
+mod length;
 pub mod y4m;
 
 use std::{
@@ -8,12 +9,16 @@ use std::{
     io::{self, Cursor, Read, Seek},
     os::fd::AsFd,
     path::{Path, PathBuf},
+    thread,
 };
 
 pub use self::frames::Frames;
 use crate::{
     JobError,
-    ffmpeg::{self, probe::Probe},
+    ffmpeg::{
+        self,
+        probe::{FirstFrame, Probe},
+    },
     job::quoted,
 };
 
@@ -36,8 +41,24 @@ pub enum Kind {
 pub struct Media {
     pub path: PathBuf,
     pub probe: Probe,
+    pub first: FirstFrame,
     /// Whether damage is passed over.
     pub salvage: bool,
+}
+
+impl Media {
+    fn open(path: PathBuf, name: &str, salvage: bool) -> Result<Self, JobError> {
+        // Most of what ffprobe takes is in starting, so the two run side by side.
+        let (probe, first) = thread::scope(|scope| {
+            let first = scope.spawn(|| FirstFrame::of(&path, name));
+            (Probe::of(&path, name), first.join().expect("probing does not panic"))
+        });
+        let media = Self { probe: probe?, first: first?, path, salvage };
+        if !salvage {
+            length::check(&media, name)?;
+        }
+        Ok(media)
+    }
 }
 
 impl Source {
@@ -101,7 +122,7 @@ impl Kind {
                 return Err(JobError::Unsupported { name: name.into(), detail: detail.into() });
             }
         };
-        Ok(Self::Media(Box::new(Media { probe: Probe::of(&path, name)?, path, salvage })))
+        Ok(Self::Media(Box::new(Media::open(path, name, salvage)?)))
     }
 }
 

@@ -156,3 +156,50 @@ fn what_ffmpeg_reads_is_refused_if_cut_short_or_without_video() {
     let salvaged = Job { salvage: true, ..job }.open().unwrap().run(&studio.grid, drop);
     assert!((10..40).contains(&salvaged.unwrap().frames));
 }
+
+#[test]
+#[ignore = "second tier: needs ffmpeg"]
+fn a_cut_between_packets_is_refused_where_the_container_declares_a_length() {
+    let studio = Studio::new();
+    let open = |name: &str, salvage| {
+        let job = Job::new(studio.path(name), studio.path("out.m2v"), mpeg2());
+        Job { salvage, ..job }.open().map(drop).map_err(|it| it.to_string())
+    };
+    for (name, options) in [
+        ("a.nut", ""),
+        ("a.avi", "-bf 2"),
+        ("a.flv", "SOUND -c:a aac -shortest"),
+        ("a.ivf", "-c:v libvpx -deadline realtime"),
+        ("a.mxf", "-bf 2"),
+        ("a.wmv", ""),
+    ] {
+        studio.make(name, &format!("PICTURES:20 {options}"));
+        assert_eq!(open(name, false), Ok(()));
+        let places = studio.probe(name, "-select_streams v -show_entries packet=pos -of csv=p=0");
+        let cut = places.lines().filter_map(|it| it.trim_end_matches(',').parse().ok()).nth(14);
+        let file = fs::File::options().write(true).open(studio.path(name)).unwrap();
+        file.set_len(cut.unwrap()).unwrap();
+        let refusal = open(name, false).unwrap_err();
+        assert!(refusal.contains("truncated") && refusal.contains("--salvage"), "{refusal}");
+    }
+    assert_eq!(open("a.avi", true), Ok(()));
+    studio.make("streamed.avi", "PICTURES:5 -seekable 0");
+    assert_eq!(open("streamed.avi", false), Ok(()));
+
+    studio.make("long-sound.mp4", "PICTURES:5 SOUND -c:v mpeg4 -movflags faststart");
+    let whole = fs::read(studio.path("long-sound.mp4")).unwrap();
+    fs::write(studio.path("long-sound.mp4"), &whole[..whole.len() - 5000]).unwrap();
+    let refusal = studio.run("long-sound.mp4", "out.mkv", mpeg2()).unwrap_err().to_string();
+    assert!(refusal.contains("truncated"), "{refusal}");
+}
+
+#[test]
+#[ignore = "second tier: needs ffmpeg"]
+fn opus_stays_in_step_in_matroska() {
+    let studio = Studio::new();
+    for (input, output) in [("in.mkv", "a.mkv"), ("in.mp4", "b.mkv")] {
+        studio.make(input, "PICTURES:5 SOUND -c:v mpeg4 -c:a libopus -t 0.5");
+        studio.run(input, output, mpeg2()).unwrap();
+        studio.timeline(output).assert_timed_as(&studio.timeline(input));
+    }
+}

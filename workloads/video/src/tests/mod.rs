@@ -10,8 +10,6 @@ mod modern;
 mod planning;
 mod studio;
 
-use std::ops::Range;
-
 use crate::{
     Chunk, Codec, Encoder, Format, Frame, Kind, Picture, Planner, Rate, RateControl, Ratio,
     Settings, Stats,
@@ -42,8 +40,7 @@ struct Outcome {
     rebuilt: Option<Frame>,
 }
 
-/// Codes a clip through the lower interface. Each share of bands has an encoder of its own, and
-/// only the part of each reference that it is said to reach.
+/// Codes a clip in shares of bands, each with an encoder of its own.
 fn code_in_shares(
     format: Format,
     settings: Settings,
@@ -51,30 +48,28 @@ fn code_in_shares(
     shares: usize,
 ) -> Vec<Outcome> {
     let master = Encoder::new(format, settings).unwrap();
-    let (mut rate, mut whole) = (RateControl::new(&master), master.reference());
+    let mut rate = RateControl::new(&master);
+    let mut references = [master.reference(), master.reference()];
     let edge = |share: usize| share * master.bands() / shares;
     let ranges = (0..shares).map(|share| edge(share)..edge(share + 1));
-    let mut workers = Vec::from_iter(ranges.filter(|bands| !bands.is_empty()).map(|bands| {
-        (bands, Encoder::new(format, settings).unwrap(), [master.reference(), master.reference()])
-    }));
+    let ranges = ranges.filter(|bands| !bands.is_empty());
+    let mut workers =
+        Vec::from_iter(ranges.map(|bands| (bands, Encoder::new(format, settings).unwrap())));
     let code = |(mut picture, frame): (Picture, Frame)| {
         rate.assign(&mut picture);
-        let is_reference = picture.kind != Kind::B;
-        let mut parts = Vec::new();
-        for (bands, encoder, references) in &mut workers {
-            references.rotate_left(is_reference.into());
-            let strip = master.strip(&frame, Range::clone(bands));
-            let [past, future] = references.each_ref().map(Some);
-            let coded = encoder.encode_bands(&picture, &strip, past, future);
-            coded.rebuilt.inspect(|rebuilt| whole.paste(rebuilt));
-            parts.push(coded.part);
-        }
-        for (bands, _, references) in workers.iter_mut().filter(|_| is_reference) {
-            references[1].paste(&whole.copy(master.reach(bands.clone())));
-        }
+        let mut target = (picture.kind != Kind::B).then(|| master.reference());
+        references.rotate_left(target.is_some().into());
+        let parts = Vec::from_iter(workers.iter_mut().map(|(bands, encoder)| {
+            let strip = master.strip(&frame, bands.clone());
+            encoder.code(&picture, &strip, references.each_ref().map(Some), target.as_mut())
+        }));
         let chunk = master.join(&picture, parts);
         rate.record(&picture, chunk.stats.bits);
-        Outcome { picture, chunk, rebuilt: is_reference.then(|| whole.frame(&format)) }
+        let rebuilt = target.as_ref().map(|it| it.frame(&format));
+        if let Some(target) = target {
+            references[1] = target;
+        }
+        Outcome { picture, chunk, rebuilt }
     };
     plan(&master, frames).into_iter().map(code).collect()
 }

@@ -7,7 +7,13 @@ const OPEN_GROUPS: &str = "-c:v libx264 -preset veryfast -x264-params open-gop=1
 
 fn method(library: Library, preset: &str, arguments: &str) -> Method {
     let arguments = arguments.split_whitespace().map(Into::into).collect();
-    Method::Modern(Modern { preset: Some(preset.into()), arguments, ..Modern::new(library) })
+    let chunk_frames = 48.try_into().ok();
+    Method::Modern(Modern {
+        preset: Some(preset.into()),
+        arguments,
+        chunk_frames,
+        ..Modern::new(library)
+    })
 }
 
 /// `is_cut` says whether the source's own packets should travel.
@@ -78,7 +84,7 @@ fn each_encoder_keeps_depth_colour_and_timing() {
         (Library::SvtAv1, "12", "c.mkv"),
     ] {
         let (summary, _) = studio.run("in.mkv", output, method(library, preset, "")).unwrap();
-        assert!(summary.psnr > 25.0 && summary.measured_frames == 50, "{summary:?}");
+        assert!(summary.psnr > 25.0 && summary.measured_frames == 8, "{summary:?}");
         studio.timeline(output).assert_timed_as(&source);
         let told = studio.probe(output, "-show_streams") + &studio.headers(output);
         for fact in [
@@ -93,6 +99,28 @@ fn each_encoder_keeps_depth_colour_and_timing() {
         ] {
             assert!(told.contains(fact), "{library:?} lost {fact:?}:\n{told}");
         }
+    }
+}
+
+#[test]
+#[ignore = "second tier: needs ffmpeg"]
+fn hdr10_inside_an_h264_bitstream_is_kept() {
+    let studio = Studio::new();
+    let hdr = "mastering-display=G(13250,34500)B(7500,3000)R(34000,16000)WP(15635,16450)L(10000000,1):cll=1000,400";
+    let x264 = "-pix_fmt yuv420p10le -c:v libx264 -preset ultrafast -x264-params";
+    studio.make("in.mp4", &format!("PICTURES:3 {x264} {hdr}"));
+    studio.run("in.mp4", "out.mkv", method(Library::X265, "ultrafast", "")).unwrap();
+    let told = studio.probe("out.mkv", "-show_frames");
+    for fact in [
+        "green_x=13250/",
+        "red_y=16000/",
+        "white_point_x=15635/",
+        "max_luminance=10000000/",
+        "min_luminance=1/",
+        "max_content=1000\n",
+        "max_average=400\n",
+    ] {
+        assert!(told.contains(fact), "{fact:?} is lost:\n{told}");
     }
 }
 

@@ -1,17 +1,20 @@
-//! `jinni train` and `jinni predict`.
+//! `jinni train`.
+
+mod model_file;
+mod predict;
 
 use std::{
-    ffi::OsString,
-    fs,
-    io::{self, BufWriter, Write},
-    path::{Path, PathBuf},
+    io::{self, Write},
+    path::PathBuf,
 };
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use clap::ValueEnum;
 use jinni::Grid;
-use jinni_train::{Architecture, Dataset, Epoch, Mlp, Options, Report, Saved, Softmax, csv};
+use jinni_train::{Architecture, Dataset, Epoch, Mlp, Options, Report, Softmax, csv};
 
+use self::model_file::ModelFile;
+pub use self::predict::{PredictArgs, predict};
 use crate::target::Target;
 
 #[derive(clap::Args)]
@@ -63,19 +66,6 @@ pub struct TrainArgs {
     target: Target,
 }
 
-#[derive(clap::Args)]
-pub struct PredictArgs {
-    /// A file that `jinni train` saved
-    model: PathBuf,
-    /// A CSV file with the columns that it was trained on; the label may be missing
-    data: PathBuf,
-    /// Print one JSON object, with `predictions` and `accuracy`
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    format: FormatArgs,
-}
-
 #[derive(Clone, Copy, ValueEnum)]
 enum Kind {
     /// A multilayer perceptron
@@ -112,7 +102,7 @@ pub fn train(args: TrainArgs) -> anyhow::Result<()> {
     if matches!(args.model, Kind::Softmax) && args.hidden.is_some() {
         bail!("softmax regression has no hidden layers");
     }
-    let destination = Destination::check(args.output, args.force, &path)?;
+    let file = ModelFile::check(args.output, args.force, &path)?;
 
     let ignored = Vec::from_iter(args.ignore.iter().map(String::as_str));
     let table = csv::read(&path, &args.label, &ignored, args.format.format());
@@ -130,7 +120,7 @@ pub fn train(args: TrainArgs) -> anyhow::Result<()> {
             fit(&grid, mlp, &data, &options)?
         }
     };
-    let saved = destination.write(&model)?;
+    let saved = file.write(&model)?;
 
     let mut stdout = io::stdout();
     if args.json {
@@ -177,100 +167,4 @@ fn show_epoch(epoch: &Epoch) {
 
 fn show_notes(notes: &[String]) {
     notes.iter().for_each(|note| eprintln!("note: {note}"));
-}
-
-/// Where the model will go. It is checked first, so that no training is lost to a mistyped path.
-struct Destination {
-    /// With no extension, if `is_numbered`.
-    path: PathBuf,
-    is_numbered: bool,
-    replaces: bool,
-}
-
-impl Destination {
-    fn check(output: Option<PathBuf>, replaces: bool, data: &Path) -> anyhow::Result<Self> {
-        if let Some(path) = &output {
-            let is_folder = path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/");
-            ensure!(!is_folder, "{path:?} is a folder; name the model's file");
-            if let Ok(existing) = path.canonicalize() {
-                ensure!(data.canonicalize().ok() != Some(existing), "{path:?} is the data");
-                ensure!(path.is_file(), "{path:?} is not an ordinary file");
-                ensure!(replaces, "{path:?} exists; add --force to replace it");
-            }
-        }
-        let is_numbered = output.is_none();
-        let plain =
-            if data.extension() == Some("gz".as_ref()) { &data.with_extension("") } else { data };
-        let path = output.unwrap_or_else(|| plain.file_stem().unwrap_or("model".as_ref()).into());
-        let destination = Self { path, is_numbered, replaces };
-        destination.draft()?;
-        Ok(destination)
-    }
-
-    /// A file beside the destination, which is removed unless it is given its name.
-    fn draft(&self) -> anyhow::Result<tempfile::NamedTempFile> {
-        let folder = Path::new(".").join(self.path.parent().unwrap_or("".as_ref()));
-        let draft = tempfile::Builder::new().make_in(&folder, |path| fs::File::create_new(path));
-        draft.with_context(|| format!("cannot save the model in {folder:?}"))
-    }
-
-    fn write(&self, model: &[u8]) -> anyhow::Result<PathBuf> {
-        let mut draft = self.draft()?;
-        let written = draft.write_all(model).and_then(|()| draft.as_file().sync_all());
-        written.context("cannot save the model")?;
-        let mut number = 1;
-        loop {
-            let mut path = OsString::from(&self.path);
-            match number {
-                _ if !self.is_numbered => {}
-                1 => path.push(".safetensors"),
-                _ => path.push(format!("-{number}.safetensors")),
-            }
-            // As the draft's own path is.
-            let full = std::path::absolute(&path)?;
-            let named =
-                if self.replaces { draft.persist(full) } else { draft.persist_noclobber(full) };
-            match named {
-                Ok(_) => return Ok(path.into()),
-                Err(it) if self.is_numbered && it.error.kind() == io::ErrorKind::AlreadyExists => {
-                    (draft, number) = (it.file, number + 1);
-                }
-                Err(it) => return Err(it.error).context(format!("cannot save {path:?}")),
-            }
-        }
-    }
-}
-
-pub fn predict(args: PredictArgs) -> anyhow::Result<()> {
-    let load = || Ok::<_, anyhow::Error>(Saved::from_bytes(fs::read(&args.model)?)?);
-    let saved = load().with_context(|| format!("cannot load {:?}", args.model))?;
-    match saved.architecture() {
-        Softmax::NAME => predict_with::<Softmax>(saved, &args),
-        _ => predict_with::<Mlp>(saved, &args),
-    }
-}
-
-fn predict_with<A: Architecture>(saved: Saved, args: &PredictArgs) -> anyhow::Result<()> {
-    let model = saved.into_model::<A>().with_context(|| format!("cannot load {:?}", args.model))?;
-    let table = csv::read_like(&args.data, model.columns(), args.format.format());
-    let table = table.with_context(|| format!("cannot read {:?}", args.data))?;
-    show_notes(&table.notes);
-    let classes = model.predict(&table.values).into_iter();
-    let predictions = Vec::from_iter(classes.map(|class| model.classes()[class].as_str()));
-    let accuracy = table.accuracy(&predictions);
-
-    let mut stdout = BufWriter::new(io::stdout());
-    if args.json {
-        let json = serde_json::json!({ "predictions": predictions, "accuracy": accuracy });
-        writeln!(stdout, "{json:#}")?;
-    } else {
-        // A label is the user's text, and must neither drive a terminal nor become two lines.
-        let line = |label: &&str| writeln!(stdout, "{}", label.replace(char::is_control, " "));
-        predictions.iter().try_for_each(line)?;
-    }
-    stdout.flush()?;
-    if let Some(accuracy) = accuracy {
-        eprintln!("{:.2}% of {} rows match the file's labels", 100.0 * accuracy, predictions.len());
-    }
-    Ok(())
 }

@@ -1,30 +1,15 @@
-//! `jinni video`.
+//! The options of `jinni video`, and the job that they describe.
 
-use std::{
-    fs,
-    io::{self, Write},
-    path::PathBuf,
-    sync::{Arc, Mutex, PoisonError},
-    thread,
-    time::{Duration, Instant},
-};
+use std::{num::NonZeroU32, path::PathBuf};
 
 use anyhow::{Context, bail};
 use clap::ValueEnum;
-use futures::future::OptionFuture;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use jinni_video::{
-    Codec, Job, JobError, Library, Live, Method, Modern, Progress, Rate, Search, Settings, Summary,
-};
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use jinni_video::{Codec, Job, Library, Live, Method, Modern, Rate, Search, Settings};
 
-use crate::{serve::Signals, target::Target};
+use crate::target::Target;
 
 const MACROBLOCKS: &str = "For h261, mpeg1 and mpeg2";
 const MODERN: &str = "For libx264, libx265 and libsvtav1";
-/// Where stderr is no terminal, progress is a line this often.
-const LOG_INTERVAL: Duration = Duration::from_secs(10);
-const INTERRUPTED: i32 = 130;
 
 #[derive(clap::Args)]
 pub struct VideoArgs {
@@ -49,8 +34,11 @@ pub struct VideoArgs {
     /// The most B frames in a row [default: 2, none in h261, or the ffmpeg encoder's]
     #[arg(long, value_name = "N")]
     bframes: Option<u32>,
+    /// Use the grid even where this machine could encode faster than it can send the frames
+    #[arg(long, conflicts_with = "local")]
+    pub on_grid: bool,
     #[command(flatten)]
-    target: Target,
+    pub target: Target,
     #[command(flatten)]
     macroblocks: MacroblockArgs,
     #[command(flatten)]
@@ -98,6 +86,9 @@ struct ModernArgs {
     /// Decode IN on this machine and send it as lossless FFV1, where it cannot be cut as it is
     #[arg(long)]
     decode_here: bool,
+    /// The fewest frames in a chunk [default: 48 to 240, by their size and number]
+    #[arg(long, value_name = "N")]
+    chunk_frames: Option<NonZeroU32>,
     /// Further options for each host's ffmpeg, such as `-- -tune film -vf scale=-2:720`
     #[arg(last = true, value_name = "FFMPEG_OPTION")]
     arguments: Vec<String>,
@@ -108,8 +99,11 @@ enum CodecName {
     H261,
     Mpeg1,
     Mpeg2,
+    #[value(aliases = ["x264", "h264"])]
     Libx264,
+    #[value(aliases = ["x265", "h265", "hevc"])]
     Libx265,
+    #[value(aliases = ["svtav1", "av1"])]
     Libsvtav1,
 }
 
@@ -119,31 +113,13 @@ enum SearchName {
     Full,
 }
 
-pub fn run(args: VideoArgs) -> anyhow::Result<()> {
-    let started = Instant::now();
-    let mut job = Job::new(&args.input, &args.output, args.method()?);
-    (job.force, job.salvage) = (args.force, args.salvage);
-    let interruption = Interruption::watch()?;
-    let opened =
-        job.open_with(|scratch| interruption.set(|it| it.scratch = Some(scratch.into())))?;
-    let stopper = opened.stopper().map(|stop| Box::new(stop) as _);
-    let grid = args.target.connect()?;
-    interruption.set(|it| it.stopper = stopper);
-
-    let mut meter = Meter::new(opened.frames());
-    let outcome = opened.run(&grid, |progress| meter.show(progress));
-    drop(meter);
-    match outcome {
-        Ok(summary) => Ok(writeln!(io::stderr(), "{}", describe(&summary, started.elapsed()))?),
-        // As a bare I/O error, a reader that has had enough is no failure.
-        Err(JobError::Io { cause, .. }) if cause.kind() == io::ErrorKind::BrokenPipe => {
-            Err(cause.into())
-        }
-        Err(error) => Err(error.into()),
-    }
-}
-
 impl VideoArgs {
+    pub fn job(&self) -> anyhow::Result<Job> {
+        let mut job = Job::new(&self.input, &self.output, self.method()?);
+        (job.force, job.salvage) = (self.force, self.salvage);
+        Ok(job)
+    }
+
     fn method(&self) -> anyhow::Result<Method> {
         let codec = match self.codec {
             Some(CodecName::H261) => Codec::H261,
@@ -154,13 +130,16 @@ impl VideoArgs {
             Some(CodecName::Libsvtav1) => return self.modern(Library::SvtAv1),
             None => Codec::of_path(&self.output).with_context(|| {
                 format!(
-                    "{:?} does not end in .h261, .m1v or .m2v, so it needs --codec",
+                    "{:?} does not end in .h261, .m1v or .m2v, so it needs --codec: \
+                     libx264, libx265, libsvtav1, mpeg2, mpeg1 or h261",
                     self.output
                 )
             })?,
         };
         if self.modern != ModernArgs::default() {
-            bail!("--crf, --preset, --decode-here and options for ffmpeg do not apply to {codec}");
+            bail!(
+                "--crf, --preset, --decode-here, --chunk-frames and options for ffmpeg do not apply to {codec}"
+            );
         }
         let (args, mut settings) = (&self.macroblocks, Settings::new(codec));
         let rate = args.q.map(Rate::Quantiser).or(args.bitrate.map(Rate::Bitrate));
@@ -184,7 +163,7 @@ impl VideoArgs {
         }
         let (args, mut modern) = (&self.modern, Modern::new(library));
         (modern.crf, modern.preset) = (args.crf, args.preset.clone());
-        modern.decode_here = args.decode_here;
+        (modern.decode_here, modern.chunk_frames) = (args.decode_here, args.chunk_frames);
         for (option, value) in [("-g", self.gop), ("-bf", self.bframes)] {
             modern.arguments.extend(value.iter().flat_map(|it| [option.into(), it.to_string()]));
         }
@@ -203,125 +182,6 @@ fn parse_bitrate(text: &str) -> Result<u64, String> {
         .map(|it| (it * unit).round() as u64)
         .filter(|rate| *rate > 0)
         .ok_or("expected a rate such as 384k or 4.5M".into())
-}
-
-fn describe(summary: &Summary, took: Duration) -> String {
-    let Summary { frames, psnr, measured_frames, .. } = *summary;
-    let (seconds, kbit) = (took.as_secs_f64(), summary.bitrate / 1000.0);
-    let speed = frames as f64 / seconds;
-    let mut line =
-        format!("{frames} frames in {seconds:.2} s: {speed:.1} frames/s, {kbit:.1} kbit/s");
-    line += &match measured_frames {
-        0 => ", PSNR unknown".into(),
-        all if all == frames => format!(", PSNR {psnr:.2} dB"),
-        some => format!(", PSNR {psnr:.2} dB over {some} of the frames"),
-    };
-    if let Some(delays) = &summary.delays {
-        let [median, p99, most] =
-            [0.5, 0.99, 1.0].map(|it| delays.quantile(it).as_secs_f64() * 1e3);
-        line += &format!("; delay {median:.1} ms median, {p99:.1} ms p99, {most:.1} ms at most");
-    }
-    line
-}
-
-/// Progress on stderr: a bar on a terminal, and a line now and then elsewhere.
-struct Meter {
-    bar: ProgressBar,
-    logged: Instant,
-}
-
-impl Meter {
-    fn new(total: Option<u64>) -> Self {
-        let (bar, template) = match total {
-            Some(total) => (
-                ProgressBar::new(total),
-                "{wide_bar} {human_pos}/{human_len} frames, {per_sec:0}, {eta} left",
-            ),
-            None => (ProgressBar::no_length(), "{spinner} {human_pos} frames, {per_sec:0}"),
-        };
-        let style = ProgressStyle::with_template(template).expect("both templates are well formed");
-        let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
-        if !bar.is_hidden() {
-            bar.enable_steady_tick(Duration::from_millis(200));
-        }
-        Self { bar, logged: Instant::now() }
-    }
-
-    fn show(&mut self, progress: Progress) {
-        let line = match progress {
-            Progress::Note(note) => note,
-            Progress::Frames(done)
-                if self.bar.is_hidden() && self.logged.elapsed() > LOG_INTERVAL =>
-            {
-                self.logged = Instant::now();
-                self.bar
-                    .length()
-                    .map_or(format!("{done} frames"), |all| format!("{done} of {all} frames"))
-            }
-            Progress::Frames(done) => return self.bar.set_position(done),
-        };
-        self.bar.suspend(|| _ = writeln!(io::stderr(), "jinni: {line}"));
-    }
-}
-
-/// What a signal does: the first ends a live stream in good order, and any other exits and leaves
-/// no file behind.
-#[derive(Clone, Default)]
-struct Interruption(Arc<Mutex<Steps>>);
-
-#[derive(Default)]
-struct Steps {
-    stopper: Option<Box<dyn FnOnce() + Send>>,
-    scratch: Option<PathBuf>,
-}
-
-impl Interruption {
-    fn watch() -> anyhow::Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-        let mut signals = runtime.block_on(async { Signals::catch() })?;
-        let hangup = || runtime.block_on(async { signal(SignalKind::hangup()) });
-        let mut hangup = heeds_hangup().then(hangup).transpose()?;
-        let interruption = Self::default();
-        let watched = interruption.clone();
-        thread::spawn(move || {
-            loop {
-                runtime.block_on(async {
-                    let hangup = OptionFuture::from(hangup.as_mut().map(Signal::recv));
-                    tokio::select! {
-                        () = signals.next() => {}
-                        Some(_) = hangup => {}
-                    }
-                });
-                watched.set(Steps::take_next);
-            }
-        });
-        Ok(interruption)
-    }
-
-    fn set(&self, change: impl FnOnce(&mut Steps)) {
-        change(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner));
-    }
-}
-
-/// Under `nohup` it does not, and catching the signal would undo that.
-fn heeds_hangup() -> bool {
-    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    ignored.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).is_some_and(|it| it & 1 == 0)
-}
-
-impl Steps {
-    fn take_next(&mut self) {
-        if let Some(stop) = self.stopper.take() {
-            let _ =
-                writeln!(io::stderr(), "jinni: ending at the next frame; signal again to stop now");
-            return stop();
-        }
-        if let Some(scratch) = &self.scratch {
-            let _ = fs::remove_dir_all(scratch);
-        }
-        std::process::exit(INTERRUPTED);
-    }
 }
 
 #[cfg(test)]

@@ -1,0 +1,5 @@
+//! Sets `FINGERPRINT`.
+
+fn main() -> std::io::Result<()> {
+    jinni_fingerprint::emit()
+}
