@@ -23,6 +23,15 @@ const UNREAD_BYTES: usize = 32 << 20;
 /// A task's id, and some of its output.
 type Overheard = (u64, Stream, Bytes);
 
+/// A point in a task's course that shows how its large data travel.
+#[derive(Clone, Copy)]
+pub(crate) enum Milestone {
+    /// The last of its large arguments is on its host.
+    Delivered,
+    /// It has ended, and its large result is about to be fetched.
+    Computed,
+}
+
 pub(crate) struct Lane {
     client: Arc<Client>,
     number: u64,
@@ -43,6 +52,8 @@ struct Mail {
     /// What the tasks of a live lane have written. It counts in `answer_bytes`.
     overheard: Vec<Overheard>,
     answer_bytes: usize,
+    /// With their tasks' ids. They are kept only once somebody has asked for them.
+    milestones: Option<Vec<(u64, Milestone)>>,
     reader: Option<Waker>,
     /// Whether a `Collect` is on its way.
     is_flagged: bool,
@@ -169,6 +180,13 @@ impl Lane {
         std::mem::take(&mut self.mailbox.0.lock().overheard)
     }
 
+    /// Those passed since the last call. `reader` is woken by the next.
+    pub fn milestones(&self, reader: &Waker) -> Vec<(u64, Milestone)> {
+        let mut mail = self.mailbox.0.lock();
+        mail.reader = Some(reader.clone());
+        mail.milestones.replace(Vec::new()).unwrap_or_default()
+    }
+
     pub fn cancel(&self, index: u64) {
         self.spec.nest.inspect(|nest| nest.cancel(self.number, Some(index)));
         let mut mail = self.mailbox.0.lock();
@@ -246,6 +264,18 @@ impl Mailbox {
         mail.overheard.push(output);
         drop(mail);
         self.wake();
+    }
+
+    /// `task` is called only if the lane's milestones are wanted.
+    pub fn pass(&self, milestone: Milestone, task: impl FnOnce() -> Option<u64>) {
+        let mut mail = self.0.lock();
+        if let Some(milestones) = &mut mail.milestones
+            && let Some(task) = task()
+        {
+            milestones.push((task, milestone));
+            drop(mail);
+            self.wake();
+        }
     }
 
     pub fn expected(&self) -> u64 {

@@ -31,7 +31,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub(crate) use self::{
     engine::{Engine, Reactor},
-    lane::Lane,
+    lane::{Lane, Milestone},
     observer::{Inbox, Observer},
     output::notice,
     route::Route,

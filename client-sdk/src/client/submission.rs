@@ -121,6 +121,13 @@ impl Submission {
         self.blob.iter().chain(named).find(|parcel| parcel.blob() == blob)
     }
 
+    /// Whether this is the last of the blobs that travel for this task alone.
+    pub(super) fn ends_with(&self, blob: BlobId) -> bool {
+        let beside =
+            self.body.handles.blobs().iter().map(|it| it.id()).filter(|it| it.is_transient);
+        self.blob.iter().map(|it| it.blob()).chain(beside).next_back() == Some(blob)
+    }
+
     pub(super) fn to_wire(&self) -> Task {
         Task {
             id: self.id,

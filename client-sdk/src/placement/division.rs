@@ -38,7 +38,7 @@ impl Profile {
 }
 
 /// Each host's part of all the speed and its part of all the bandwidth, weighted and added.
-pub fn performance_values(hosts: &[Profile], weights: Weights) -> Vec<f64> {
+pub(super) fn performance_values(hosts: &[Profile], weights: Weights) -> Vec<f64> {
     let power: f64 = hosts.iter().map(Profile::power).sum();
     let bandwidth: f64 = hosts.iter().map(Profile::link_mbit).sum();
     let value = |host: &Profile| {
@@ -49,7 +49,7 @@ pub fn performance_values(hosts: &[Profile], weights: Weights) -> Vec<f64> {
 }
 
 /// Divides whole units in the ratio of positive values. The largest remainders are rounded up.
-pub fn divide(units: usize, values: &[f64]) -> Vec<usize> {
+pub(super) fn divide(units: usize, values: &[f64]) -> Vec<usize> {
     let total: f64 = values.iter().sum();
     let exact: Vec<_> = values.iter().map(|value| value / total * units as f64).collect();
     let mut left = units;
@@ -67,7 +67,7 @@ pub fn divide(units: usize, values: &[f64]) -> Vec<usize> {
 
 /// The hosts' positions, in the order in which they are sent to. Of equal links, the faster host's
 /// goes first.
-pub fn sending_order(hosts: &[Profile], order: Order, seed: u64) -> Vec<usize> {
+pub(super) fn sending_order(hosts: &[Profile], order: Order, seed: u64) -> Vec<usize> {
     let key = |index: usize| match order {
         Order::Widest => -hosts[index].link_mbit(),
         Order::Narrowest => hosts[index].link_mbit(),

@@ -19,22 +19,17 @@ mod division;
 mod outpost;
 mod report;
 mod roster;
-#[allow(missing_debug_implementations, reason = "only the testbed names its types")]
 mod scheduler;
 mod settings;
 mod stream;
 
-// For the simulation in the testbed.
+#[doc(hidden)] // For the simulation in the testbed.
+pub use self::scheduler::{Action, Assignment, HostId, Scheduler};
 pub use self::{
     division::Profile,
     report::{HostReport, Report},
     settings::{Order, Placement, Policy, SettingError, Weights},
     stream::Placed,
-};
-#[doc(hidden)]
-pub use self::{
-    division::{divide, performance_values, sending_order},
-    scheduler::{Action, Assignment, HostId, Scheduler},
 };
 use crate::{Error, Grid, Submit};
 

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Error, EventKind, Events, FailureKind, Grid, Submit, Task, TaskContext, TaskResult,
-    client::{Answer, Encoder, Lane, Observer},
+    client::{Answer, Encoder, Lane, Milestone, Observer},
     registry::{Registered, Registration, TASKS},
 };
 
@@ -64,6 +64,11 @@ impl Outpost {
 
     pub fn cancel(&self, index: usize) {
         self.lane.cancel(index as u64);
+    }
+
+    /// Those that its tasks have passed, by index.
+    pub fn poll_milestones(&self, cx: &Context<'_>) -> Vec<(u64, Milestone)> {
+        self.host.map(|_| self.lane.milestones(cx.waker())).unwrap_or_default()
     }
 
     /// The next task that has started.

@@ -28,7 +28,8 @@ pub enum Policy {
     /// by finished tasks later. Work that lags is moved or rerun.
     #[default]
     Adaptive,
-    /// Shares in the ratio of [performance values](super::performance_values).
+    /// Shares in the ratio of performance values: a host's part of all the speed and its part of
+    /// all the bandwidth, [weighted](Weights) and added.
     Pdds,
     /// The same share for every host.
     Equal,
@@ -39,7 +40,8 @@ pub enum Policy {
 /// The order in which hosts are sent their tasks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Order {
-    /// The widest link first.
+    /// The widest link first. Under [`Policy::Adaptive`] a bulky task goes first to the host that
+    /// would answer it soonest, which among equal hosts is the same.
     #[default]
     Widest,
     /// The narrowest link first.

@@ -17,7 +17,10 @@ use super::{
     outpost::Outpost,
     roster::{News, Recruit, Roster, profile},
 };
-use crate::{Error, FailureKind, Grid, HostInfo, Submit, client::Answer};
+use crate::{
+    Error, FailureKind, Grid, HostInfo, Submit,
+    client::{Answer, Milestone},
+};
 
 /// Once one host is ready, how long the others are waited for. Later ones join the running job,
 /// but under a fixed policy they share only what is still unsent.
@@ -142,6 +145,14 @@ impl<'a, T: Submit, E: From<Error>> Placed<'a, T, E> {
         let (now, mut arrivals) = (self.began.elapsed(), std::mem::take(&mut self.arrivals));
         let mut has_answers = false;
         for host in (0..self.outposts.len()).map(HostId) {
+            for (task, milestone) in self.outposts[host.0].poll_milestones(cx) {
+                let assignment = Assignment { task: task as usize, host };
+                match milestone {
+                    Milestone::Delivered => self.scheduler.on_delivered(assignment, now),
+                    Milestone::Computed => self.scheduler.on_computed(assignment, now),
+                }
+                self.has_news = true;
+            }
             while let Some(task) = self.outposts[host.0].poll_start(cx) {
                 self.scheduler.on_started(Assignment { task, host }, now);
                 self.has_news = true;

@@ -126,36 +126,68 @@ pub fn hosts(grids: u64) -> (Table, Plot) {
     )
 }
 
-pub fn targets(grids: u64) -> Table {
+/// A row for each load, on unequal and on equal links. `cells` is given the maker of its worlds.
+fn by_links_and_load(cells: impl Fn(&dyn Fn(u64, usize) -> World) -> String) -> Vec<String> {
     let row = |(links, load): (&str, Load)| {
-        let samples = Samples::of(grids, |seed| {
-            let runs = JOBS.map(|tasks| {
-                let world = World::seeded(seed, load, tasks);
-                let world = if links == "equal" { world.with_equal_links() } else { world };
-                (simulate(&world, Policy::Adaptive), simulate(&world, Policy::Pdds), world)
-            });
-            let behind = runs.iter().map(|(adaptive, pdds, _)| adaptive / pdds).fold(0.0, f64::max);
-            let [.., (adaptive, pdds, world)] = runs;
-            let slowed = |policy, usual| simulate(&world.slowed_amid(usual), policy);
-            let lead = slowed(Policy::Pdds, pdds) / slowed(Policy::Adaptive, adaptive);
-            [adaptive / world.lower_bound(), behind, lead]
+        let cells = cells(&|seed, tasks| {
+            let world = World::seeded(seed, load, tasks);
+            if links == "equal" { world.with_equal_links() } else { world }
         });
-        let ([_, near, far], [_, usual, behind], [least, lead, _]) =
-            (samples.spread(0), samples.spread(1), samples.spread(2));
-        format!(
-            "{links} | {} | {near:.3}, {far:.3} ({}) | {usual:.2}, {behind:.2} ({}) | {lead:.1}, {least:.1} ({})",
-            load.name(),
-            samples.share(|[over_bound, ..]| over_bound <= 1.1),
-            samples.share(|[_, over_pdds, _]| over_pdds <= 1.03),
-            samples.share(|[.., lead]| lead >= 2.0),
-        )
+        format!("{links} | {} | {cells}", load.name())
     };
     let cases = ["unequal", "equal"].into_iter().flat_map(|links| Load::ALL.map(|it| (links, it)));
+    cases.map(row).collect()
+}
+
+pub fn targets(grids: u64) -> Table {
+    let rows = by_links_and_load(|world| {
+        let samples = Samples::of(grids, |seed| {
+            let runs = JOBS.map(|tasks| {
+                [Policy::Adaptive, Policy::Pdds].map(|policy| simulate(&world(seed, tasks), policy))
+            });
+            let behind = runs.iter().map(|[adaptive, pdds]| adaptive / pdds).fold(0.0, f64::max);
+            let [.., [adaptive, _]] = runs;
+            [adaptive / world(seed, 100).lower_bound(), behind]
+        });
+        let ([_, near, far], [_, usual, behind]) = (samples.spread(0), samples.spread(1));
+        format!(
+            "{near:.3}, {far:.3} ({}) | {usual:.2}, {behind:.2} ({})",
+            samples.share(|[over_bound, _]| over_bound <= 1.1),
+            samples.share(|[_, over_pdds]| over_pdds <= 1.03),
+        )
+    });
     Table {
         title: "Targets: median, worst grid (and the grids that meet the target)",
-        header: "Links | Load | adaptive / bound, at most 1.1 | adaptive / pdds, at most 1.03 | \
-                 pdds / adaptive when a host slows, at least 2"
+        header: "Links | Load | adaptive / bound, at most 1.1 | adaptive / pdds, at most 1.03"
             .into(),
-        rows: cases.map(row).collect(),
+        rows,
+    }
+}
+
+/// The lead over `pdds` when a host slows, beside the most that any scheduler could have.
+pub fn slowdown(grids: u64) -> Table {
+    let rows = by_links_and_load(|world| {
+        let samples = Samples::of(grids, |seed| {
+            let world = world(seed, 100);
+            let [(adaptive, slowed), (pdds, _)] = [Policy::Adaptive, Policy::Pdds].map(|policy| {
+                let slowed = world.slowed_amid(simulate(&world, policy));
+                (simulate(&slowed, policy), slowed)
+            });
+            let bound = slowed.lower_bound();
+            [pdds / adaptive, pdds / bound, adaptive / bound]
+        });
+        let lead = |index: usize| {
+            let [least, median, _] = samples.spread(index);
+            format!("{median:.2}, {least:.2} ({})", samples.share(|leads| leads[index] >= 2.0))
+        };
+        let [_, near, far] = samples.spread(2);
+        format!("{} | {} | {near:.3}, {far:.3}", lead(0), lead(1))
+    });
+    Table {
+        title: "When a host slows: median, worst grid (and the grids that reach 2)",
+        header: "Links | Load | pdds / adaptive, at least 2 | Ceiling: pdds / bound | \
+                 adaptive / bound"
+            .into(),
+        rows,
     }
 }

@@ -76,8 +76,9 @@ pub fn confirm() -> anyhow::Result<Table> {
     let measured = sender.start(&program, &["--sender"]).succeed();
     eprint!("{}", measured.stderr);
     Ok(Table {
-        title: "Seconds on the LAN, for the mixed load on one grid",
-        header: "Policy | Order | Hosts | Tasks | One host slows | LAN | Simulated | Lower bound"
+        title: "Seconds on the LAN, on one grid",
+        header: "Load | Policy | Order | Hosts | Tasks | One host slows | LAN | Simulated | \
+                 Lower bound"
             .into(),
         rows: measured.stdout.lines().map(String::from).collect(),
     })
@@ -104,14 +105,18 @@ pub async fn send() -> anyhow::Result<()> {
     for policy in [Policy::Adaptive, Policy::Pdds] {
         trials.push((world(60).slowed_amid(simulate(&world(60), policy)), policy.into()));
     }
-    for (world, placement @ Placement { policy, order, .. }) in trials {
+    let mixed = trials.into_iter().map(|(world, placement)| (Load::Mixed, world, placement));
+    let transfer_bound = [Policy::Adaptive, Policy::Pdds]
+        .map(|policy| (Load::Transfer, World::seeded(SEED, Load::Transfer, 100), policy.into()));
+    for (load, world, placement @ Placement { policy, order, .. }) in mixed.chain(transfer_bound) {
         let (hosts, tasks) = (world.hosts.len(), world.tasks);
         let real = time(&grid.on(&format!("number < {hosts}"))?, &world, placement).await?;
         let (simulated, slows) =
             (simulate(&world, placement), world.slows_at.map_or("", |_| "yes"));
-        let bound = world.lower_bound();
+        let (load, bound) = (load.name(), world.lower_bound());
         println!(
-            "{policy} | {order} | {hosts} | {tasks} | {slows} | {real:.2} | {simulated:.2} | {bound:.2}"
+            "{load} | {policy} | {order} | {hosts} | {tasks} | {slows} | {real:.2} | \
+             {simulated:.2} | {bound:.2}"
         );
     }
     Ok(())

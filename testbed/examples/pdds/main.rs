@@ -45,6 +45,7 @@ async fn main() -> anyhow::Result<()> {
         }
     }
     println!("{}", experiments::targets(options.grids));
+    println!("{}", experiments::slowdown(options.grids));
     println!("{}", overhead::measure().await?);
     if !options.no_lan {
         println!("{}", lan::confirm()?);

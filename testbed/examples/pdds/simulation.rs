@@ -7,6 +7,7 @@ use std::{collections::VecDeque, time::Duration};
 
 use fastrand::Rng;
 use jinni::placement::{Action, Assignment, Placement, Scheduler};
+use jinni_proto::limits::INLINE_BYTES;
 
 use crate::world::{SLOWDOWN, World};
 
@@ -28,7 +29,9 @@ struct Activity {
 enum Message {
     Task(Assignment),
     Cancel(Assignment),
+    Delivered(Assignment),
     Started(Assignment),
+    Computed(Assignment),
     Result(Assignment),
 }
 
@@ -116,11 +119,19 @@ impl Simulation<'_> {
             .expect("the scheduler has unfinished tasks, and waits for nothing");
         let step = next - std::mem::replace(&mut self.now, next);
 
+        // Smaller data travel on the job's stream, and nothing says how far they have got.
+        let is_large = self.world.bytes > INLINE_BYTES;
         for task in progress(&mut self.uploads, step) {
             self.queues[task.host.0].push_back(task);
+            if is_large && !self.cancelled.contains(&task) {
+                self.messages.push((self.now + LATENCY, Message::Delivered(task)));
+            }
         }
         for task in progress(&mut self.running, step) {
             self.downloads.push(self.transfer(task));
+            if is_large {
+                self.messages.push((self.now + LATENCY, Message::Computed(task)));
+            }
         }
         for task in progress(&mut self.downloads, step) {
             self.messages.push((self.now + LATENCY, Message::Result(task)));
@@ -131,14 +142,16 @@ impl Simulation<'_> {
         let mut has_news = self.scheduler.deadline().is_some_and(|at| at.as_secs_f64() <= self.now);
         let due: Vec<_> = self.messages.extract_if(.., |(at, _)| *at <= self.now).collect();
         for (_, message) in due {
-            has_news |= matches!(message, Message::Started(_) | Message::Result(_));
+            has_news |= !matches!(message, Message::Task(_) | Message::Cancel(_));
             match message {
                 Message::Task(task) => self.uploads.push(self.transfer(task)),
                 Message::Cancel(task) => {
                     self.running.retain(|it| it.assignment != task);
                     self.cancelled.push(task);
                 }
+                Message::Delivered(task) => self.scheduler.on_delivered(task, self.clock()),
                 Message::Started(task) => self.scheduler.on_started(task, self.clock()),
+                Message::Computed(task) => self.scheduler.on_computed(task, self.clock()),
                 Message::Result(task) => {
                     self.scheduler.on_finished(task, Some(self.world.bytes), self.clock());
                 }
@@ -221,7 +234,8 @@ mod tests {
     fn no_policy_beats_the_lower_bound() {
         for (load, hosts) in Load::ALL.into_iter().flat_map(|it| [(it, 2), (it, HOSTS)]) {
             for world in worlds(load, 20).map(|world| world.with_hosts(hosts)) {
-                for world in [world.clone(), world.with_equal_links()] {
+                let slowed = world.slowed_amid(world.lower_bound());
+                for world in [world.clone(), slowed, world.with_equal_links()] {
                     let best =
                         Policy::ALL.map(|it| simulate(&world, it)).into_iter().reduce(f64::min);
                     assert!(best >= Some(world.lower_bound()), "{world:?}");
@@ -233,12 +247,24 @@ mod tests {
     #[test]
     fn adaptive_is_near_the_bound_and_never_far_behind_pdds() {
         for (load, tasks) in Load::ALL.into_iter().flat_map(|it| JOBS.map(|tasks| (it, tasks))) {
-            for world in worlds(load, tasks) {
+            for world in worlds(load, tasks).flat_map(|it| [it.clone(), it.with_equal_links()]) {
                 let adaptive = simulate(&world, Policy::Adaptive);
                 assert!(adaptive <= 1.03 * simulate(&world, Policy::Pdds), "{world:?}");
-                if tasks == 100 && load != Load::Transfer {
+                if tasks == 100 {
                     assert!(adaptive <= 1.1 * world.lower_bound(), "{world:?}");
                 }
+            }
+        }
+    }
+
+    #[test]
+    fn a_senders_link_that_is_wider_than_any_hosts_is_filled() {
+        for world in worlds(Load::Transfer, 100).map(World::with_equal_links) {
+            for (bytes, overstated) in [(400_000, 1.0), (400_000, 2.0), (200_000, 1.0)] {
+                let mut world = World { sender_mbit: 1000.0, bytes, ..world.clone() };
+                world.hosts.iter_mut().for_each(|host| host.mbit /= overstated);
+                let ratio = simulate(&world, Policy::Adaptive) / world.lower_bound();
+                assert!(ratio < 1.3, "{ratio} in {world:?}");
             }
         }
     }
@@ -247,11 +273,9 @@ mod tests {
     fn a_host_that_slows_costs_adaptive_little_more_than_its_lost_speed() {
         for world in worlds(Load::Compute, 100) {
             let usual = simulate(&world, Policy::Adaptive);
-            let total: f64 = world.hosts.iter().map(|host| host.speed).sum();
-            let left = total - (1.0 - SLOWDOWN) * world.hosts[0].speed;
-            let fair = usual / 2.0 * (1.0 + total / left);
-            let slowed = simulate(&world.slowed_amid(usual), Policy::Adaptive);
-            assert!(usual < slowed && slowed < 1.08 * fair, "{slowed} for {fair} in {world:?}");
+            let world = world.slowed_amid(usual);
+            let (slowed, bound) = (simulate(&world, Policy::Adaptive), world.lower_bound());
+            assert!(usual < slowed && (bound..1.1 * bound).contains(&slowed), "{world:?}");
         }
     }
 }

@@ -122,7 +122,8 @@ impl World {
         self.seconds * TOP_SPEED / host.speed
     }
 
-    /// No schedule is quicker than this, even one that knows every true speed.
+    /// No schedule is quicker than this, even one that knows every true speed, and when a host
+    /// will slow.
     ///
     /// Two things must hold at the end. The hosts, each with its link to itself and its three
     /// stages overlapped, can have answered all the tasks. And for every `k`, they can have
@@ -131,12 +132,15 @@ impl World {
     pub fn lower_bound(&self) -> f64 {
         let is_possible = |end: f64| {
             let answers = |arrival: &dyn Fn(f64) -> f64| -> f64 {
-                let count = |host: &Host| {
+                let count = |(number, host): (usize, &Host)| {
                     let (link, compute) = (self.transfer(host.mbit), self.compute(host));
                     let spare = end - (arrival(link) + compute + link);
-                    (spare / link.max(compute) + 1.0).floor().max(0.0)
+                    let slows_at = self.slows_at.filter(|_| number == 0).unwrap_or(end);
+                    let slowed = (end - link - slows_at.max(arrival(link))).max(0.0);
+                    let by_work = (spare - (1.0 - SLOWDOWN) * slowed) / compute;
+                    ((spare / link).min(by_work) + 1.0).floor().max(0.0)
                 };
-                self.hosts.iter().map(count).sum()
+                self.hosts.iter().enumerate().map(count).sum()
             };
             (1..=self.tasks).all(|k| {
                 let crossed = k as f64 * self.transfer(self.sender_mbit);

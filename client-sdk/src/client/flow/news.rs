@@ -3,14 +3,19 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use jinni_proto::v1::{
-    CommandResult, Failure, HostRef, Outcome, Output, Receipt, Results, failure::Cause,
-    output::Kind,
+use jinni_proto::{
+    BlobId,
+    v1::{
+        CommandResult, Failure, HostRef, Outcome, Output, Receipt, Results, failure::Cause,
+        output::Kind,
+    },
 };
 use prost::Message;
 
 use super::{Flow, Submission};
-use crate::{Error, EventKind, TaskFailure, blob::Packed, command::Stream, error::inert};
+use crate::{
+    Error, EventKind, TaskFailure, blob::Packed, client::Milestone, command::Stream, error::inert,
+};
 
 impl Flow {
     /// Notes a batch whose outcomes are about to be handed over, and keeps its receipt until its
@@ -23,6 +28,7 @@ impl Flow {
         self.note_serial(&host.id, results.serial);
         if results.serial != 0 || !fetched.is_empty() {
             self.fetching.extend(&fetched);
+            fetched.iter().for_each(|id| self.mailbox.pass(Milestone::Computed, || Some(*id)));
             let (lane, serial) = (self.lane, results.serial);
             self.receipts.push(Receipt { lane, host: host.id.clone(), serial, fetched });
         }
@@ -35,6 +41,12 @@ impl Flow {
         {
             self.herald.tell(task, || EventKind::Started { host: host.clone() });
         }
+    }
+
+    /// A blob has reached a host.
+    pub fn delivered(&self, blob: BlobId) {
+        let owner = || self.sent.values().find(|task| task.ends_with(blob)).map(|task| task.id);
+        self.mailbox.pass(Milestone::Delivered, owner);
     }
 
     pub fn output(&mut self, output: &Output, host: &HostRef) {

@@ -150,7 +150,7 @@ impl Job {
                     reason,
                 }));
             }
-            Ending::Delivered(_, outcome) => outcome.err(),
+            Ending::Delivered(blob, outcome) => outcome.map(|()| flow.delivered(blob)).err(),
         };
         if let Some(fault) = fault.filter(|it| !matches!(it, jinni_store::Error::Lost(_))) {
             let reason = format!("a transfer failed: {fault}");

@@ -1,10 +1,13 @@
 //! The policy that decides task by task, from a forecast for every host.
 
+use std::collections::VecDeque;
+
 use super::{
-    LEAD, MAX_TASKS_PER_SLOT, Scheduler,
+    HostId, MAX_TASKS_PER_SLOT, Scheduler,
     outlook::Outlook,
-    worker::{Attempt, START_LAG, Stages},
+    worker::{Attempt, Stages},
 };
+use crate::placement::Order;
 
 /// Each host is kept this many seconds of work ahead, to cover round trips and a busy client.
 const HORIZON: f64 = 0.020;
@@ -16,10 +19,6 @@ const FIRST_STRETCH: f64 = 16.0;
 const WORTHWHILE: f64 = 0.1;
 /// While a host idles, the others are looked at this often in the time of its one task.
 const REVIEWS: f64 = 16.0;
-/// The sender's link is at least as wide as the widest measured, and may be no wider. It is crowded
-/// when the links in use add up to this many of those, and to this many times what they carry.
-const CROWD_OF_WIDEST: f64 = 1.5;
-const CROWD_OF_CARRIED: f64 = 1.4;
 /// The shortest wait before looking again.
 const GLANCE: f64 = 0.005;
 
@@ -28,10 +27,23 @@ impl Scheduler {
         let work = self.demand.work.get().unwrap_or_else(|| self.guess_work(now));
         let mut outlooks: Vec<_> =
             (0..self.workers.len()).map(|host| self.outlook(host, work, now)).collect();
-        // Round by round, so that every host has something to do before any has a second task.
         let mut takers = self.order.clone();
-        while !takers.is_empty() {
-            takers.retain(|host| self.offer(*host, &mut outlooks, work, now));
+        let is_bulky = takers.iter().any(|host| self.workers[*host].is_slow_to_reach(&self.demand));
+        // Hosts then compete for the sender's link, and a wide one is no use with its slots full.
+        if is_bulky && self.placement.order == Order::Widest {
+            takers
+                .sort_by(|a, b| outlooks[*a].next_finish().total_cmp(&outlooks[*b].next_finish()));
+        }
+        // Round by round, so that every host has something to do before any has a second task.
+        let mut turns = VecDeque::from(takers);
+        while let Some(host) = turns.pop_front() {
+            if self.offer(host, &mut outlooks, work, now) {
+                // What else fits on the link depends on this task's size, and on when it sets out.
+                if self.workers[host].is_slow_to_reach(&self.demand) {
+                    return;
+                }
+                turns.push_back(host);
+            }
         }
     }
 
@@ -80,7 +92,7 @@ impl Scheduler {
     /// A host holds what keeps its link and its slots busy, and no more.
     fn has_room(&mut self, host: usize, outlook: &Outlook, now: f64) -> bool {
         let (worker, stages) = (&self.workers[host], outlook.stages);
-        let (held, slots) = (worker.attempts.len(), worker.slots());
+        let (held, slots) = (worker.load(), worker.slots());
         let ahead = ((stages.upload + stages.download + HORIZON) / stages.interval(slots)).ceil();
         // A task that may not run twice cannot be moved, so only short ones are queued.
         let ahead = match self.may_repeat {
@@ -90,25 +102,11 @@ impl Scheduler {
         if held >= slots + ahead.min(slots * MAX_TASKS_PER_SLOT) || !self.has_memory(host) {
             return false;
         }
-        // Tasks that share a link all arrive late, but for brief transfers too little to see.
-        let wait = match worker.link_free {
-            _ if stages.upload <= START_LAG => None,
-            free if free > now + 2.0 * LEAD => Some(free - LEAD),
-            _ => self.is_sender_crowded(now).then_some(now + GLANCE),
-        };
-        wait.inspect(|until| self.wake_at(*until)).is_none()
-    }
-
-    /// Whether one more transfer would only slow the others.
-    fn is_sender_crowded(&self, now: f64) -> bool {
-        let workers = || self.order.iter().map(|host| &self.workers[*host]);
-        let widest = workers().map(|it| it.link_mbit).fold(0.0, f64::max);
-        let (mut in_use, mut carried) = (0.0, 0.0);
-        for worker in workers().filter(|it| it.is_receiving(&self.demand, now)) {
-            in_use += worker.link_mbit;
-            carried += worker.link_mbit * worker.link_yield;
+        if !worker.is_slow_to_reach(&self.demand) {
+            return true;
         }
-        in_use > (CROWD_OF_WIDEST * widest).max(CROWD_OF_CARRIED * carried)
+        let wait = self.uplink.busy_until(HostId(host), self.unsent(), now);
+        wait.inspect(|until| self.wake_at(*until)).is_none()
     }
 
     /// Whether an unsent task would be done here before the other hosts could do them all.

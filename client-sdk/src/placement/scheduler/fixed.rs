@@ -1,7 +1,10 @@
 //! The policies that fix each host's share, and send to one host after another.
 
 use super::{LEAD, MAX_TASKS_PER_SLOT, Scheduler};
-use crate::placement::{Policy, Profile, divide, performance_values};
+use crate::placement::{
+    Policy, Profile,
+    division::{divide, performance_values},
+};
 
 impl Scheduler {
     /// A share that does not fit in memory is sent in parts, and the next host has the link between.
@@ -13,7 +16,7 @@ impl Scheduler {
                 && worker.attempts.len() < MAX_TASKS_PER_SLOT * worker.slots()
                 && self.has_memory(host)
         }) {
-            // Nothing says when a task has left, so the link is taken to run at its measured rate.
+            // To wait for word of a delivery would leave a gap, so links run at their measured rate.
             let sender_free = self.order.iter().map(|host| self.workers[*host].link_free);
             let sender_free = sender_free.fold(now, f64::max);
             if sender_free > now + 2.0 * LEAD {

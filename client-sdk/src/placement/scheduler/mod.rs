@@ -5,6 +5,7 @@ mod fixed;
 mod outlook;
 #[cfg(test)]
 mod tests;
+mod uplink;
 mod worker;
 
 use std::{
@@ -14,8 +15,11 @@ use std::{
     time::Duration,
 };
 
-use self::worker::{Attempt, Demand, Worker};
-use super::{HostReport, Placement, Policy, Profile, Report, sending_order};
+use self::{
+    uplink::Uplink,
+    worker::{Attempt, Demand, Worker},
+};
+use super::{HostReport, Placement, Policy, Profile, Report, division::sending_order};
 
 /// How much a host may hold of tasks and their results, beyond one for each slot and one to
 /// follow; and how much all hosts may.
@@ -50,8 +54,8 @@ pub enum Action {
 
 /// The decisions behind [`Grid::place`](crate::Grid::place), for simulations to drive as well.
 ///
-/// Tell it what happens, and then carry out its [`plan`](Self::plan) in order, until that is empty. Times
-/// count from any fixed moment.
+/// Tell it what happens, and then carry out its [`plan`](Self::plan) in order, until that is
+/// empty. Times count from any fixed moment.
 #[derive(Debug)]
 pub struct Scheduler {
     placement: Placement,
@@ -66,6 +70,7 @@ pub struct Scheduler {
     /// The hosts that take tasks, in sending order.
     order: Vec<usize>,
     demand: Demand,
+    uplink: Uplink,
     /// Under a fixed policy: how many more tasks each host gets. `None` if that is to be decided.
     shares: Option<Vec<usize>>,
     actions: Vec<Action>,
@@ -88,6 +93,7 @@ impl Scheduler {
             workers: Vec::new(),
             order: Vec::new(),
             demand: Demand::default(),
+            uplink: Uplink::default(),
             shares: None,
             actions: Vec::new(),
             deadline: None,
@@ -103,6 +109,7 @@ impl Scheduler {
 
     /// A host can take tasks. Under a fixed policy, the unsent ones are divided anew.
     pub fn on_host_joined(&mut self, profile: Profile) -> HostId {
+        self.uplink.at_least(profile.link_mbit());
         self.workers.push(Worker::new(profile));
         self.reorder();
         HostId(self.workers.len() - 1)
@@ -115,14 +122,33 @@ impl Scheduler {
     }
 
     /// A task of this size has been handed to the network.
-    pub fn on_sent(&mut self, Assignment { task, host }: Assignment, bytes: usize, now: Duration) {
+    pub fn on_sent(&mut self, sent: Assignment, bytes: usize, now: Duration) {
+        let (worker, now) = (&mut self.workers[sent.host.0], now.as_secs_f64());
         self.demand.task_bytes.add(bytes as f64);
-        self.workers[host.0].on_sent(task, bytes as f64, now.as_secs_f64());
+        worker.on_sent(sent.task, bytes as f64, now);
+        if worker.is_slow_to_reach(&self.demand) {
+            self.uplink.on_sent(sent, bytes, worker.link_mbit, now);
+        }
+    }
+
+    /// A task is whole on its host. A client hears that only of tasks of over 256 KiB.
+    pub fn on_delivered(&mut self, delivered: Assignment, now: Duration) {
+        self.uplink.on_arrived(delivered, now.as_secs_f64());
+        self.workers[delivered.host.0].on_delivered(delivered.task, now.as_secs_f64());
     }
 
     /// A host has said that a task runs. It says so up to 10 ms late, and need not at all.
-    pub fn on_started(&mut self, Assignment { task, host }: Assignment, now: Duration) {
-        self.workers[host.0].on_started(task, &self.demand, now.as_secs_f64());
+    pub fn on_started(&mut self, started: Assignment, now: Duration) {
+        self.uplink.on_arrived(started, now.as_secs_f64());
+        self.workers[started.host.0].on_started(started.task, now.as_secs_f64());
+    }
+
+    /// A task has given up its slot, and its result is on its way. A client hears that only of
+    /// results of over 256 KiB.
+    pub fn on_computed(&mut self, Assignment { task, host }: Assignment, now: Duration) {
+        if let Some(attempt) = self.workers[host.0].find(task) {
+            attempt.ended = Some(now.as_secs_f64());
+        }
     }
 
     /// A task has ended, with a result of this size or with an error. Returns whether this is the

@@ -31,10 +31,11 @@ impl Outlook {
         for (place, attempt) in worker.attempts.iter().enumerate() {
             let start = attempt.start(outlook.slots_free[0]);
             let successor = worker.attempts.get(place + worker.slots()).and_then(|it| it.started);
-            let end = match (attempt.started, successor) {
-                (None, _) => extended(start, now - START_LAG) + outlook.stages.compute,
-                (Some(_), Some(successor)) => successor.min(start + stages.compute),
-                (Some(_), None) => {
+            let end = match (attempt.ended, attempt.started, successor) {
+                (Some(ended), ..) => ended,
+                (_, None, _) => extended(start, now - START_LAG) + outlook.stages.compute,
+                (.., Some(successor)) => successor.min(start + stages.compute),
+                (.., None) => {
                     let end = extended(start + stages.compute, now - stages.download - START_LAG);
                     // The host may have slowed, and then the tasks behind this one are slow too.
                     outlook.stages.compute = outlook.stages.compute.max(end - start);
@@ -47,7 +48,7 @@ impl Outlook {
     }
 
     /// When one more task could start, if it were sent now.
-    pub fn next_start(&self) -> f64 {
+    fn next_start(&self) -> f64 {
         (self.upload_free + self.stages.upload).max(self.slots_free[0])
     }
 

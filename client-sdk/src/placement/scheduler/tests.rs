@@ -1,7 +1,10 @@
 //! The scheduler's decisions, one at a time, and its promises under random events.
 
 use super::*;
-use crate::placement::{Order, Weights, divide, performance_values};
+use crate::placement::{
+    Order, Weights,
+    division::{divide, performance_values},
+};
 
 fn host(speed: f64, bandwidth_mbit: f64) -> Profile {
     Profile { name: format!("s{speed}"), slots: 1, speed, bandwidth_mbit }
@@ -113,6 +116,19 @@ fn a_link_that_proves_wider_than_measured_is_sent_to_sooner() {
     assert!(scheduler.deadline() > Some(at(0.9)));
     scheduler.on_started(on(0, 0), at(0.25));
     assert_eq!(settle(&mut scheduler, 1_000_000, at(0.25)), [Action::Send(on(0, 1))]);
+}
+
+#[test]
+fn more_tasks_travel_at_once_only_if_the_senders_link_has_shown_room() {
+    // Each task takes a second alone on a link, so the first two take one or two seconds.
+    for (took, next) in [(2.0, 2), (1.0, 3)] {
+        let hosts = vec![host(1.0, 8.0); 8];
+        let mut scheduler = with_hosts(Scheduler::new(20, Placement::default()), &hosts);
+        let first = [on(0, 0), on(1, 1)];
+        assert_eq!(settle(&mut scheduler, 1_000_000, at(0.0)), first.map(Action::Send));
+        first.into_iter().for_each(|task| scheduler.on_delivered(task, at(took)));
+        assert_eq!(settle(&mut scheduler, 1_000_000, at(took)).len(), next, "{took}");
+    }
 }
 
 #[test]
@@ -229,7 +245,9 @@ fn every_task_is_answered_once_whatever_happens() {
                     held.extract_if(.., |it| it.host == lost)
                         .for_each(|it| scheduler.on_returned(it));
                 }
-                1..8 => scheduler.on_started(held[place], now),
+                1..6 => scheduler.on_started(held[place], now),
+                6 => scheduler.on_delivered(held[place], now),
+                7 => scheduler.on_computed(held[place], now),
                 outcome => {
                     let done = held.remove(place);
                     let is_answer = scheduler.on_finished(done, (outcome > 9).then_some(99), now);

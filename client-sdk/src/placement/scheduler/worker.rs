@@ -4,7 +4,6 @@
 
 use std::collections::VecDeque;
 
-use super::LEAD;
 use crate::placement::Profile;
 
 /// How late a host may be in saying that a task has started.
@@ -13,12 +12,10 @@ pub(super) const START_LAG: f64 = 0.010;
 pub(super) const INSTANT: f64 = 1e-6;
 /// The weight of the latest task in a host's pace.
 const RECENCY: f64 = 0.5;
-/// A task that has not started after this many times its transfer is held up by something else.
-const LONGEST_TRANSFER: f64 = 16.0;
-/// A link is taken to carry this part of its bandwidth, until a task has crossed it.
-const FIRST_YIELD: f64 = 0.5;
 /// Times that differ by less than this factor are taken to be the same.
 const JITTER: f64 = 1.1;
+/// How many results may be on their way from a host before they count against its room.
+const RETURNING: usize = 2;
 /// The most by which one task raises a link's bandwidth.
 const MAX_GAIN: f64 = 4.0;
 
@@ -85,6 +82,8 @@ pub(super) struct Attempt {
     pub arrives: f64,
     /// When the host said that it had started.
     pub started: Option<f64>,
+    /// When the host said that it had ended, if that was before its result came.
+    pub ended: Option<f64>,
     /// Another host that runs it too.
     pub twin: Option<usize>,
     /// Whether a copy has failed, so that no more are made.
@@ -95,7 +94,8 @@ pub(super) struct Attempt {
 
 impl Attempt {
     pub fn new(task: usize, origin: Option<usize>, now: f64) -> Self {
-        Self { task, sent: None, arrives: now, started: None, twin: None, is_last: false, origin }
+        let (sent, started, ended, twin, is_last) = Default::default();
+        Self { task, sent, arrives: now, started, ended, twin, is_last, origin }
     }
 
     /// When it started, or should, if a slot was free from `slot_free` on.
@@ -116,10 +116,6 @@ pub(super) struct Worker {
     /// When the latest task should have crossed its link: of those planned, and of those sent.
     pub link_free: f64,
     sent_until: f64,
-    /// The part of its bandwidth at which its latest task arrived.
-    pub link_yield: f64,
-    /// When its latest tasks started: up to one time for each slot, oldest first.
-    starts: VecDeque<f64>,
     /// When its latest tasks gave up their slots: one time for each slot, oldest first.
     pub slots_free: VecDeque<f64>,
     /// The recent time for a task on a slot.
@@ -139,8 +135,6 @@ impl Worker {
             attempts: VecDeque::new(),
             link_free: 0.0,
             sent_until: 0.0,
-            link_yield: FIRST_YIELD,
-            starts: VecDeque::new(),
             pace: None,
             first_sent: None,
             last_finished: 0.0,
@@ -154,6 +148,17 @@ impl Worker {
 
     fn transfer(&self, bytes: Option<f64>) -> f64 {
         bytes.unwrap_or(0.0) * 8e-6 / self.link_mbit
+    }
+
+    /// Whether a task's transfer is long enough to time. Briefer ones delay each other very little.
+    pub fn is_slow_to_reach(&self, demand: &Demand) -> bool {
+        self.transfer(demand.task_bytes.get()) > START_LAG
+    }
+
+    /// How many tasks take up its room. A crowded way back is no reason to leave its slots idle.
+    pub fn load(&self) -> usize {
+        let oldest = self.attempts.iter().take(self.slots() + RETURNING);
+        self.attempts.len() - oldest.filter(|it| it.ended.is_some()).take(RETURNING).count()
     }
 
     /// What its speed and its link promise, for a task of this much work.
@@ -215,36 +220,17 @@ impl Worker {
         }
     }
 
-    pub fn on_started(&mut self, task: usize, demand: &Demand, now: f64) {
+    pub fn on_delivered(&mut self, task: usize, now: f64) {
+        let Some(attempt) = self.find(task).copied() else { return };
+        self.on_arrived(attempt, now);
+        self.find(task).into_iter().for_each(|attempt| attempt.arrives = now);
+    }
+
+    pub fn on_started(&mut self, task: usize, now: f64) {
         let Some(attempt) = self.find(task) else { return };
         attempt.started = Some(now);
         let attempt = *attempt;
         self.on_arrived(attempt, now);
-        let late = (now - START_LAG - attempt.arrives).max(0.0);
-        let upload = self.transfer(demand.task_bytes.get()).max(INSTANT);
-        // A task that waited for a slot may have arrived much earlier.
-        let has_waited = !self.has_free_slot(JITTER, now - START_LAG);
-        self.link_yield =
-            (upload / (upload + late)).max(if has_waited { self.link_yield } else { 0.0 });
-        if self.starts.len() == self.slots() {
-            self.starts.pop_front();
-        }
-        self.starts.push_back(now);
-    }
-
-    /// Whether a slot is free at `time`, if tasks take this many times their usual time.
-    fn has_free_slot(&self, stretch: f64, time: f64) -> bool {
-        self.starts.len() < self.slots()
-            || self.pace.is_some_and(|pace| self.starts[0] + stretch * pace < time)
-    }
-
-    /// Whether a task should still be on its way here, or would have started if it were not.
-    pub fn is_receiving(&self, demand: &Demand, now: f64) -> bool {
-        let patience = LONGEST_TRANSFER * self.transfer(demand.task_bytes.get());
-        self.attempts.iter().find(|attempt| attempt.started.is_none()).is_some_and(|next| {
-            self.link_free > now + 2.0 * LEAD
-                || (self.has_free_slot(1.0, now) && now < next.arrives + patience)
-        })
     }
 
     /// Learns from a task that has a result. One that failed says nothing of how long others take.
@@ -259,7 +245,8 @@ impl Worker {
         (self.finished, self.last_finished) = (self.finished + 1, now);
         // The task that took its slot shows when it ended, however slowly its result came.
         let successor = self.attempts.get(self.slots() - 1).and_then(|next| next.started);
-        let ended = (now - self.transfer(bytes)).min(successor.unwrap_or(now));
+        let inferred = (now - self.transfer(bytes)).min(successor.unwrap_or(now));
+        let ended = attempt.ended.unwrap_or(inferred);
         let started = attempt.start(self.slots_free.pop_front().unwrap_or(0.0));
         self.slots_free.push_back(ended);
         if let Some(bytes) = bytes {
