@@ -36,8 +36,8 @@ async fn main() -> anyhow::Result<()> {
     let grid = Grid::connect().await?;
     for policy in Policy::ALL {
         let mut sorted = grid.place(BLOCKS, block, policy.into());
-        while let Some((index, block)) = sorted.try_next().await? {
-            anyhow::ensure!(block.is_sorted(), "block {index} is out of order");
+        while let Some((index, block)) = sorted.next().await {
+            anyhow::ensure!(block?.is_sorted(), "block {index} is out of order");
         }
         println!("{}\n", sorted.report());
     }

@@ -53,9 +53,9 @@ async fn main() -> anyhow::Result<()> {
         Hold { board: board.clone(), index, load: load.into() }
     };
     let mut results = grid.place(tasks, make, policy.into());
-    while let Some(result) = results.next().await {
+    while let Some((index, result)) = results.next().await {
         match result {
-            Ok((index, host)) => println!("{index} {host}"),
+            Ok(host) => println!("{index} {host}"),
             Err(error) => eprintln!("failed: {error}"),
         }
     }

@@ -8,7 +8,8 @@
 //!
 //! # async fn tiles<T: Task>(grid: Grid, cut: fn(usize) -> T) -> anyhow::Result<()> {
 //! let mut tiles = grid.place(100, |index| cut(index), Placement::default());
-//! while let Some((index, tile)) = tiles.try_next().await? {
+//! while let Some((index, tile)) = tiles.next().await {
+//!     let tile = tile?;
 //!     // ...
 //! }
 //! eprintln!("{}", tiles.report());
@@ -35,7 +36,7 @@ use crate::{Error, Grid, Submit};
 
 impl Grid {
     /// Runs `count` tasks of about equal cost, each on the host that `placement` chooses, and
-    /// yields each index and output as it finishes.
+    /// yields each index and result as it finishes.
     ///
     /// `make` is called just before a task is sent, from whoever polls the stream, and may block.
     /// Indices come in rising order, but one comes again when its task goes to another host.

@@ -46,7 +46,7 @@ pub struct Placed<'a, T, E = Error> {
     outposts: Vec<Outpost>,
     /// Whether anything has happened since the last plan.
     has_news: bool,
-    ready: VecDeque<Result<Answer, E>>,
+    ready: VecDeque<(usize, Result<Answer, E>)>,
     arrivals: Vec<Answer>,
     /// Last, because the rest use its runtime.
     grid: Grid,
@@ -98,7 +98,7 @@ impl<'a, T: Submit, E: From<Error>> Placed<'a, T, E> {
     }
 
     /// The results as an iterator, for programs with no async code.
-    pub fn blocking(&mut self) -> impl Iterator<Item = Result<(usize, T::Output), E>> {
+    pub fn blocking(&mut self) -> impl Iterator<Item = (usize, Result<T::Output, E>)> {
         crate::runner::block_on_stream(self)
     }
 
@@ -180,7 +180,7 @@ impl<'a, T: Submit, E: From<Error>> Placed<'a, T, E> {
         }
         let bytes = answer.value.is_ok().then(|| answer.value_bytes());
         if self.scheduler.on_finished(assignment, bytes, now) {
-            self.ready.push_back(Ok(answer));
+            self.ready.push_back((assignment.task, Ok(answer)));
         }
     }
 
@@ -203,7 +203,7 @@ impl<'a, T: Submit, E: From<Error>> Placed<'a, T, E> {
             }
             Err(error) => {
                 if self.scheduler.on_finished(assignment, None, self.began.elapsed()) {
-                    self.ready.push_back(Err(error));
+                    self.ready.push_back((assignment.task, Err(error)));
                 }
             }
         }
@@ -249,14 +249,13 @@ fn is_refusal(error: &Error) -> bool {
 impl<T, E> Unpin for Placed<'_, T, E> {}
 
 impl<T: Submit, E: From<Error>> Stream for Placed<'_, T, E> {
-    type Item = Result<(usize, T::Output), E>;
+    type Item = (usize, Result<T::Output, E>);
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         // Nothing new is sent while results lie unread, which bounds their number.
         loop {
-            if let Some(ready) = self.ready.pop_front() {
-                let decode = |answer: Answer| Ok((answer.id as usize, answer.decode::<T>()?));
-                return Poll::Ready(Some(ready.and_then(decode)));
+            if let Some((index, answer)) = self.ready.pop_front() {
+                return Poll::Ready(Some((index, answer.and_then(|it| Ok(it.decode::<T>()?)))));
             }
             if self.scheduler.unfinished() == 0 {
                 self.roster = None;

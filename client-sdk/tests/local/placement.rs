@@ -40,7 +40,10 @@ impl Task for Tile {
             }
             Self::Nest(count) => {
                 let sizes = cx.grid().place(count, sized, Placement::default());
-                Ok(sizes.try_fold(0, async |sum, (_, size)| Ok(sum + size)).await?)
+                Ok(sizes
+                    .map(|(_, size)| size)
+                    .try_fold(0, async |sum, size| Ok(sum + size))
+                    .await?)
             }
         }
     }
@@ -56,7 +59,8 @@ fn every_policy_gives_each_result_once_with_its_index() {
     let name = grid.hosts_blocking().unwrap()[0].name().to_owned();
     for (policy, count) in Policy::ALL.into_iter().flat_map(|it| [(it, 0), (it, 1), (it, 500)]) {
         let mut placed = grid.place(count, sized, policy.into());
-        let mut results: Vec<_> = placed.blocking().map(Result::unwrap).collect();
+        let mut results: Vec<_> =
+            placed.blocking().map(|(index, it)| (index, it.unwrap())).collect();
         results.sort_unstable();
         assert!(results.into_iter().eq((0..count).map(|index| (index, index))), "{policy}");
         if count == 500 {
@@ -77,12 +81,12 @@ fn a_task_that_fails_or_cannot_be_made_costs_the_others_nothing() {
     };
     let results: Vec<_> = grid().try_place(20, make, Placement::default()).blocking().collect();
     let saying = |text| {
-        results
-            .iter()
-            .filter(|it| it.as_ref().is_err_and(|it| it.to_string().contains(text)))
-            .count()
+        let says = |error: &anyhow::Error| error.to_string().contains(text);
+        let failed = results.iter().filter(|(_, result)| result.as_ref().is_err_and(says));
+        Vec::from_iter(failed.map(|(index, _)| *index))
     };
-    assert_eq!((results.len(), saying("a short read"), saying("a torn tile")), (20, 2, 1));
+    assert_eq!(results.len(), 20);
+    assert_eq!((saying("a short read"), saying("a torn tile")), (vec![0, 5], vec![7]));
 }
 
 #[test]
@@ -115,7 +119,7 @@ fn dropping_the_stream_kills_its_tasks() {
 fn the_views_filter_applies() {
     let mut placed = grid().on("cores < 0").unwrap().place(1, sized, Placement::default());
     let results: Vec<_> = placed.blocking().collect();
-    assert!(matches!(results[..], [Err(Error::NoHost(_))]), "{results:?}");
+    assert!(matches!(results[..], [(0, Err(Error::NoHost(_)))]), "{results:?}");
 }
 
 #[test]

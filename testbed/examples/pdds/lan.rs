@@ -136,8 +136,8 @@ async fn time(grid: &Grid, world: &World, placement: Placement) -> anyhow::Resul
         Wait { load: load.into(), seconds: seconds.clone(), slows: world.slows_at.map(slows) }
     };
     let mut results = grid.place(world.tasks, make, Placement { seed: Some(SEED), ..placement });
-    while let Some((_, load)) = results.try_next().await? {
-        ensure!(load.len() == world.bytes, "a result was cut short");
+    while let Some((_, load)) = results.next().await {
+        ensure!(load?.len() == world.bytes, "a result was cut short");
     }
     let report = results.report();
     if world.tasks == 100 {

@@ -38,7 +38,8 @@ pub async fn measure() -> anyhow::Result<Table> {
         let (mut mapped, mut placed) = (f64::MAX, f64::MAX);
         for _ in 0..RUNS {
             mapped = mapped.min(millis(|| grid.map_unordered((0..count).map(make))).await?);
-            placed = placed.min(millis(|| grid.place(count, make, Placement::default())).await?);
+            let place = || grid.place(count, make, Placement::default()).map(|(_, it)| it);
+            placed = placed.min(millis(place).await?);
         }
         rows.push(format!("{count} | {bytes} | {micros} | {mapped:.2} | {placed:.2}"));
     }

@@ -2,7 +2,7 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{HashMap, HashSet},
     fs,
     io::Write,
     path::{Path, PathBuf},
@@ -140,49 +140,27 @@ impl Folder {
     ) -> Report {
         let make = |index: usize| {
             let Whole { paths, recipe, .. } = &wholes[index];
-            let file =
-                fs::read(&paths.input).map_err(|it| Lost::Unread(index, Failure::input(it)))?;
+            let file = fs::read(&paths.input).map_err(|it| Lost(Failure::input(it)))?;
             Ok(ConvertFile { file: file.into(), recipe: recipe.clone() })
         };
         let mut placed = grid.try_place(wholes.len(), make, self.options.placement);
-        let mut unanswered = vec![true; wholes.len()];
-        let mut errors = BTreeSet::new();
-        for result in placed.blocking() {
-            let (index, made) = match result {
-                Ok(answer) => answer,
-                Err(Lost::Unread(index, failure)) => (index, Err(failure)),
-                Err(Lost::Grid(error)) => {
-                    errors.insert(error.to_string());
-                    continue;
-                }
-            };
-            unanswered[index] = false;
+        for (index, result) in placed.blocking() {
+            let made = result.unwrap_or_else(|Lost(failure)| Err(failure));
             let paths = &wholes[index].paths;
             let summary =
                 made.map_err(|it| paths.blame(it)).and_then(|(file, it)| save(paths, &file, it));
             finished(&paths.output, summary.map(|summary| Outcome { summary, report: None }));
-        }
-        // The grid's errors do not say whose they are.
-        let causes = Vec::from_iter(errors).join("; or else ");
-        for (Whole { paths, .. }, _) in
-            wholes.iter().zip(unanswered).filter(|(_, is_lost)| *is_lost)
-        {
-            let fault = Fault::System(causes.clone());
-            finished(&paths.output, Err(paths.blame(Failure::Output(fault))));
         }
         placed.report()
     }
 }
 
 /// Why a file has no answer from a host.
-enum Lost {
-    Unread(usize, Failure),
-    Grid(jinni::Error),
-}
+struct Lost(Failure);
 
 impl From<jinni::Error> for Lost {
     fn from(error: jinni::Error) -> Self {
-        Self::Grid(error)
+        Self(Failure::Output(Fault::System(error.to_string())))
     }
 }
 

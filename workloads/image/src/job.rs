@@ -198,7 +198,8 @@ fn render(
     let mut placed = grid.try_place(total, make, options.placement);
     let mut results = placed.blocking();
     for done in 1..=total {
-        if let Some(Err(Stop::Failed(error))) = results.next().map(|it| it.and_then(keep)) {
+        let kept = results.next().map(|(index, made)| keep((index, made?)));
+        if let Some(Err(Stop::Failed(error))) = kept {
             // A task must not outlive the files that it writes in place: others take their numbers.
             if addresses.is_some() {
                 has_failed.store(true, Ordering::Relaxed);
