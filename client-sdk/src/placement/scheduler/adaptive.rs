@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::{
-    HostId, MAX_TASKS_PER_SLOT, Scheduler,
+    Assignment, HostId, MAX_TASKS_PER_SLOT, Scheduler,
     outlook::Outlook,
     worker::{Attempt, Stages},
 };
@@ -126,8 +126,12 @@ impl Scheduler {
             return None;
         }
         let last_of = |from: usize| {
-            let is_free =
-                |it: &Attempt| it.twin.is_none() && !it.is_last && it.origin != Some(host);
+            // A copy of a task that is still on its way would only add to the crowd that delays it.
+            let is_free = |it: &Attempt| {
+                let is_travelling =
+                    self.uplink.carries(Assignment { task: it.task, host: HostId(from) });
+                it.twin.is_none() && !it.is_last && it.origin != Some(host) && !is_travelling
+            };
             let place = self.workers[from].attempts.iter().rposition(is_free)?;
             Some((outlooks[from].finishes[place], from, place))
         };

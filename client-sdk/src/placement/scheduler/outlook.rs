@@ -6,6 +6,8 @@ use super::worker::{START_LAG, Stages, Worker};
 
 /// What is late is expected to take this many times its lateness again.
 const LATENESS: f64 = 2.0;
+/// A result that takes over this many times its transfer is held up by more than a crowded link.
+const SLOWEST_RETURN: f64 = 16.0;
 
 #[derive(Clone, Debug)]
 pub(super) struct Outlook {
@@ -31,6 +33,10 @@ impl Outlook {
         for (place, attempt) in worker.attempts.iter().enumerate() {
             let start = attempt.start(outlook.slots_free[0]);
             let successor = worker.attempts.get(place + worker.slots()).and_then(|it| it.started);
+            let due = attempt.ended.map(|ended| ended + SLOWEST_RETURN * stages.download);
+            if let Some(due) = due.filter(|due| *due < now - START_LAG) {
+                outlook.download_free = outlook.download_free.max(extended(due, now - START_LAG));
+            }
             let end = match (attempt.ended, attempt.started, successor) {
                 (Some(ended), ..) => ended,
                 (_, None, _) => extended(start, now - START_LAG) + outlook.stages.compute,

@@ -177,6 +177,14 @@ fn an_idle_host_takes_unstarted_work_and_then_reruns_the_straggler() {
 }
 
 #[test]
+fn a_task_whose_result_never_comes_is_rerun() {
+    let mut scheduler = with_straggler(Scheduler::new(2, Placement::default()));
+    scheduler.on_computed(on(1, 1), at(1.0));
+    assert_eq!(settle(&mut scheduler, 10, at(1.0)), []);
+    assert_eq!(settle(&mut scheduler, 10, at(5.0)), [Action::Send(on(0, 1))]);
+}
+
+#[test]
 fn a_rerun_that_fails_leaves_the_answer_to_the_original() {
     for outcome in [Some(10), None] {
         let mut scheduler = with_straggler(Scheduler::new(4, Placement::default()));

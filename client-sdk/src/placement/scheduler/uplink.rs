@@ -141,6 +141,11 @@ impl Uplink {
         wait.filter(|_| is_busy).map(|wait| now + wait)
     }
 
+    /// Whether a task is on its way, and not yet long overdue.
+    pub fn carries(&self, assignment: Assignment) -> bool {
+        self.transfers.iter().any(|it| it.assignment == assignment)
+    }
+
     fn advance(&mut self, now: f64) {
         while self.clock < now {
             let whole = now - self.clock;
