@@ -125,7 +125,8 @@ impl Proxies {
                 let summons = matches!(fallback, Fallback::Summons)
                     .then(|| Summons::new(id, dialer.clone(), self.unreached.clone()));
                 let (events, proxies) = (events.clone(), self.clone());
-                links.spawn(Link { id, listing, dialer, fallback, summons, events, proxies }.run());
+                let link = Link { id, listing, dialer, fallback, summons, events, proxies };
+                links.spawn(link.run().boxed());
                 Proxy { listing: proxy, contact: None }
             });
             proxy.listing.send_replace(listing);
@@ -238,7 +239,7 @@ impl Link {
             }
             self.tell(Event::HostConnected(item.clone(), outbox)).await;
             let timing = keep_timed(connection, self.id, self.events.clone());
-            let _timing = seems_distant.then(|| AbortOnDropHandle::new(tokio::spawn(timing)));
+            let _timing = seems_distant.then(|| AbortOnDropHandle::new(jinni_net::spawn(timing)));
             let hearing = async {
                 loop {
                     let event = tokio::select! {

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
 use futures::{Stream, StreamExt, stream};
 use jinni_lookup::{Discovery, Item, Template};
-use jinni_net::{Outbox, Outgoing, Peer, Role};
+use jinni_net::{Outbox, Outgoing, Peer, Role, forward, spawn};
 use jinni_proto::{
     JobId, NodeId, ServiceId, UserId, service,
     v1::{
@@ -61,13 +61,8 @@ impl Broker {
         let (publisher, standing) = watch::channel(Standing::default());
         let proxies = Proxies::default();
         let tasks = [
-            tokio::spawn(driver::drive(inbox, publisher)),
-            tokio::spawn(proxies.clone().maintain(
-                discovery.clone(),
-                hosts,
-                fallback,
-                events.clone(),
-            )),
+            spawn(driver::drive(inbox, publisher)),
+            spawn(proxies.clone().maintain(discovery.clone(), hosts, fallback, events.clone())),
         ];
         Self { events, proxies, standing, _tasks: Arc::new(tasks.map(AbortOnDropHandle::new)) }
     }
@@ -105,30 +100,22 @@ impl Broker {
         };
         let (outbox, outgoing) = Outbox::new();
         let (events, job) = (self.events.clone(), JobKey::unique());
-        tokio::spawn(async move {
+        spawn(async move {
             events.send(Event::JobStarted { job, caller, start, outbox }).await?;
-            let fault = loop {
-                match frames.next().await.transpose() {
-                    Ok(Some(ToBroker { frame: Some(frame) })) => {
-                        events.send(Event::FromClient(job, frame)).await?;
-                    }
-                    // A later release's frame.
-                    Ok(Some(_)) => {}
-                    end => break end.err(),
-                }
-            };
+            let event = |ToBroker { frame }| Some(Event::FromClient(job, frame?));
+            let fault = forward(frames, &events, event).await.err();
             events.send(Event::JobEnded(job, fault)).await
         });
         Ok(outgoing)
     }
 
-    /// The jobs that are running here, and the last hundred that have ended.
-    pub async fn jobs(&self) -> Vec<JobSummary> {
+    /// The jobs that are running here, and those that have lately ended.
+    pub(crate) async fn jobs(&self) -> Vec<JobSummary> {
         self.ask(|driver, now| driver.scheduler.summaries(now)).await
     }
 
     /// All about one of those.
-    pub async fn job(&self, user: UserId, id: JobId) -> Option<JobDetail> {
+    pub(crate) async fn job(&self, user: UserId, id: JobId) -> Option<JobDetail> {
         self.ask(move |driver, now| driver.scheduler.detail(user, id, now)).await
     }
 

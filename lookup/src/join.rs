@@ -6,6 +6,8 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use futures::FutureExt;
+use jinni_net::spawn;
 use jinni_proto::NodeId;
 use tokio::{
     sync::watch,
@@ -41,7 +43,7 @@ impl JoinManager {
         let micros = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros();
         item.stamp = Stamp { incarnation: micros as u64, revision: 0 };
         let (item, stop) = (watch::Sender::new(item), CancellationToken::new());
-        let task = tokio::spawn(follow_choices(discovery.clone(), item.clone(), stop.clone()));
+        let task = spawn(follow_choices(discovery.clone(), item.clone(), stop.clone()));
         Ok(Self { item, stop: stop.drop_guard(), task })
     }
 
@@ -106,8 +108,8 @@ async fn follow_choices(discovery: Discovery, item: watch::Sender<Item>, stop: C
         for (lookup, link) in view.links.iter().filter(|(it, _)| view.chosen.contains(it)) {
             posts.entry(*lookup).or_insert_with(|| {
                 let leave = stop.child_token();
-                let task =
-                    holders.spawn(Holder::new(link.clone(), item.clone()).run(leave.clone()));
+                let task = holders
+                    .spawn(Holder::new(link.clone(), item.clone()).run(leave.clone()).boxed());
                 Post { link: link.clone(), leave, task }
             });
         }

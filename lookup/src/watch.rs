@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jinni_net::spawn;
 use jinni_proto::{
     NodeId, ServiceId,
     v1::{self, item_change::Transition, watch_frame::Frame},
@@ -26,7 +27,7 @@ pub struct Watch {
     frames: Streaming<v1::WatchFrame>,
     snapshot: Vec<Item>,
     changes_seen: u64,
-    _renewer: AbortOnDropHandle<Result<(), LookupError>>,
+    _renewer: AbortOnDropHandle<()>,
 }
 
 /// What a [`Watch`] reports.
@@ -81,7 +82,7 @@ impl Watch {
             _ => None,
         };
         let lease = lease.ok_or(LookupError::Malformed("no lease"))?;
-        let _renewer = AbortOnDropHandle::new(tokio::spawn(keep(registrar.clone(), lease)));
+        let _renewer = AbortOnDropHandle::new(spawn(keep(registrar.clone(), lease)));
         Ok(Self { frames, snapshot: Vec::new(), changes_seen: 0, _renewer })
     }
 

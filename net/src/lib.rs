@@ -29,6 +29,7 @@ mod revocations;
 mod serve;
 mod severable;
 mod switchboard;
+mod task;
 mod token;
 mod tunnel;
 mod ways;
@@ -49,6 +50,7 @@ pub use origin::Origin;
 pub use outbox::{Outbox, Outgoing};
 pub use revocations::{Revocations, Revoked};
 pub use serve::{GrpcService, Server};
+pub use task::{forward, spawn};
 pub use token::{Token, TokenError};
 pub use tunnel::{Tunnel, TunnelMouth};
 

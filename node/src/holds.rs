@@ -4,7 +4,7 @@ use std::{convert::Infallible, sync::Arc};
 
 use futures::{Stream, StreamExt};
 use jinni_lookup::LEASE;
-use jinni_net::{Outbox, Outgoing};
+use jinni_net::{Outbox, Outgoing, spawn};
 use jinni_proto::v1::{
     HoldReply, HoldRequest,
     hold_reply::State,
@@ -57,7 +57,7 @@ impl Holds {
     ) -> Replies {
         let (holds, (mut outbox, replies)) = (self.clone(), Outbox::new());
         let say = move |state: State| outbox.send(Ok(HoldReply { state: state.into() }));
-        tokio::spawn(async move { holds.converse(requests, say).await });
+        spawn(async move { holds.converse(requests, say).await });
         replies
     }
 

@@ -2,6 +2,7 @@
 
 mod admin;
 mod bandwidth;
+mod description;
 mod doctor;
 mod holds;
 mod keeping;
@@ -11,28 +12,26 @@ mod vitals;
 
 use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
-use futures::future::OptionFuture;
-use jinni_broker::{Broker, JobsService, Keeper, Standing};
+use futures::FutureExt;
+use jinni_broker::{Broker, JobsService};
 use jinni_compute::{Compute, ComputeOptions, LoadMeter, Surroundings};
 use jinni_lookup::{Discovery, DiscoveryOptions, Item, ItemError, JoinManager, LookupService};
-use jinni_net::{Dialer, Listener, Server};
+use jinni_net::{Dialer, Listener, Server, spawn};
 use jinni_proto::{
     Attributes, names, service,
     v1::{admin_server::AdminServer, compute_server::ComputeServer, doctor_server::DoctorServer},
 };
-use jinni_store::{Absent, Addresses, Courier, Meter, Reading, Store, StoreService};
-use tokio::{sync::watch, task::JoinSet, time::MissedTickBehavior};
-use tokio_util::task::AbortOnDropHandle;
+use jinni_store::{Absent, Addresses, Courier, Meter, Store, StoreService};
+use tokio::task::JoinSet;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 pub use self::{admin::EditsError, vitals::Vitals};
 use self::{
     admin::{Admin, Steward},
+    description::Description,
     doctor::Doctor,
     holds::Holds,
 };
-
-/// How often load and addresses are looked at.
-const REFRESH: Duration = Duration::from_secs(2);
 
 /// What a node does.
 #[derive(Default)]
@@ -75,12 +74,13 @@ pub struct Node {
     compute: Option<Compute>,
     holds: Holds,
     vitals: Vitals,
+    draining: CancellationToken,
     stop: tokio::sync::oneshot::Sender<()>,
     registration: AbortOnDropHandle<()>,
-    _survey: Option<AbortOnDropHandle<std::convert::Infallible>>,
+    _survey: Option<AbortOnDropHandle<()>>,
     _summonses: JoinSet<()>,
-    _ousting: AbortOnDropHandle<std::convert::Infallible>,
-    _server: AbortOnDropHandle<std::convert::Infallible>,
+    _ousting: AbortOnDropHandle<()>,
+    _server: AbortOnDropHandle<()>,
 }
 
 impl Node {
@@ -145,14 +145,14 @@ impl Node {
             types.push(service::COMPUTE.to_owned());
         }
 
-        let mut _summonses = JoinSet::new();
+        let (mut _summonses, draining) = (JoinSet::new(), CancellationToken::new());
         if let (Some(broker), Some(_)) = (&broker, listener.port()) {
             server.doors().take_callbacks(&dialer);
             let locate = listener.locator();
-            _summonses.spawn(summons::issue(discovery.clone(), broker.unreached(), locate));
+            _summonses.spawn(summons::issue(discovery.clone(), broker.unreached(), locate).boxed());
         }
         if let (Some(_), Some(caller)) = (&compute, listener.caller()) {
-            _summonses.spawn(summons::answer(discovery.clone(), caller));
+            _summonses.spawn(summons::answer(discovery.clone(), caller, draining.clone()).boxed());
         }
         let doctor = DoctorServer::new(Doctor {
             discovery: discovery.clone(),
@@ -163,13 +163,13 @@ impl Node {
         let revocations = dialer.identity().revocations().clone();
         let ousting =
             ousting::enforce(revocations, broker.clone(), keeper.clone(), compute.clone());
-        let _ousting = AbortOnDropHandle::new(tokio::spawn(ousting));
+        let _ousting = AbortOnDropHandle::new(spawn(ousting));
 
         let (courier, link) = (Courier::new(dialer, None), Meter::default());
         let is_measured = compute.is_some() && !overrides.contains_key(names::BANDWIDTH);
         let survey = bandwidth::keep_measured(discovery.clone(), courier.clone(), link.clone());
         let _survey = (is_measured && listener.port().is_some())
-            .then(|| AbortOnDropHandle::new(tokio::spawn(survey)));
+            .then(|| AbortOnDropHandle::new(spawn(survey)));
         let mut description = Description {
             link: link.watch(),
             locate: Box::new(locate),
@@ -190,7 +190,7 @@ impl Node {
         let steward = description.steward.clone();
         let manager = JoinManager::start(&discovery, description.edited(&item))?;
         let (stop, stopped) = tokio::sync::oneshot::channel();
-        let registration = AbortOnDropHandle::new(tokio::spawn(async move {
+        let registration = AbortOnDropHandle::new(spawn(async move {
             tokio::select! {
                 () = description.keep_current(&manager, item) => {}
                 _ = stopped => {}
@@ -211,12 +211,13 @@ impl Node {
             None => server.with(store.alongside(Absent::<ComputeServer<Compute>>::default())),
         };
         let server = server.with(store.alongside(doctor)).with(admin).with(store);
-        let _server = AbortOnDropHandle::new(tokio::spawn(server.serve(listener)));
+        let _server = AbortOnDropHandle::new(spawn(server.serve(listener)));
         Ok(Self {
             discovery,
             compute,
             holds,
             vitals,
+            draining,
             stop,
             registration,
             _survey,
@@ -251,6 +252,7 @@ impl Node {
 
     /// Takes no more tasks, and waits for those that are running.
     pub async fn drain(&self) {
+        self.draining.cancel();
         self.holds.close();
         if let Some(compute) = &self.compute {
             compute.drain().await;
@@ -262,71 +264,5 @@ impl Node {
         drop(self.stop);
         let _ = self.registration.await;
         self.discovery.shutdown().await;
-    }
-}
-
-/// The parts of a node's item that change while it runs.
-struct Description {
-    locate: Box<dyn Fn() -> Vec<String> + Send + Sync>,
-    meter: Option<LoadMeter>,
-    link: watch::Receiver<Reading>,
-    standing: Option<watch::Receiver<Standing>>,
-    keeper: Option<Keeper>,
-    overrides: Attributes,
-    steward: Option<Steward>,
-}
-
-impl Description {
-    fn edited(&self, plain: &Item) -> Item {
-        let mut item = plain.clone();
-        if let Some(steward) = &self.steward {
-            item.attributes = steward.publish(item.attributes);
-        }
-        item
-    }
-
-    fn refresh(&mut self, item: &mut Item) {
-        item.addresses = (self.locate)();
-        let main = item.addresses.first().and_then(|it| it.parse::<std::net::SocketAddr>().ok());
-        item.attributes.extend(main.map(|it| (names::ADDRESS.into(), it.ip().to_string().into())));
-        item.attributes.extend(self.meter.iter_mut().flat_map(LoadMeter::sample));
-        let room = self.keeper.as_ref().map(keeping::room_gib);
-        item.attributes.extend(room.map(|gib| (names::JOB_ROOM.into(), gib.into())));
-        self.note_standing(item);
-        self.note_link(item);
-    }
-
-    fn note_link(&mut self, item: &mut Item) {
-        let mbit = self.link.borrow_and_update().mbit.map(|mbit| (mbit * 10.0).round() / 10.0);
-        item.attributes.extend(mbit.map(|mbit| (names::BANDWIDTH.into(), mbit.into())));
-        item.attributes.extend(self.overrides.clone());
-    }
-
-    fn note_standing(&mut self, item: &mut Item) {
-        if let Some(standing) = &mut self.standing {
-            let Standing { hosts, in_use } = *standing.borrow_and_update();
-            item.attributes.insert(names::BROKER_HOSTS.into(), (hosts as i64).into());
-            item.attributes.insert(names::BROKER_IN_USE.into(), in_use.into());
-        }
-    }
-
-    async fn keep_current(&mut self, manager: &JoinManager, mut plain: Item) {
-        let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + REFRESH, REFRESH);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        loop {
-            let standing_changed = async { self.standing.as_mut()?.changed().await.ok() };
-            let edits_changed = OptionFuture::from(self.steward.as_ref().map(Steward::changed));
-            tokio::select! {
-                _ = ticks.tick() => self.refresh(&mut plain),
-                Some(()) = standing_changed => self.note_standing(&mut plain),
-                Ok(()) = self.link.changed() => self.note_link(&mut plain),
-                Some(()) = edits_changed => {}
-            }
-            let updated =
-                manager.update(|item| *item = Item { stamp: item.stamp, ..self.edited(&plain) });
-            if let Err(error) = updated {
-                tracing::warn!("cannot publish this node's attributes: {error}");
-            }
-        }
     }
 }

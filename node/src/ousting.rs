@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 
+use futures::future::join_all;
 use jinni_broker::{Broker, Keeper};
 use jinni_compute::Compute;
 use jinni_net::{Revocations, Revoked};
@@ -22,11 +23,12 @@ pub(crate) async fn enforce(
         if let Some(compute) = &compute {
             compute.oust().await;
         }
-        // Last, since it waits for the disk.
-        for user in revocations.users() {
-            if let Some(keeper) = &keeper {
-                keeper.cancel(user, None, &Revoked.to_string()).await;
-            }
+        if let Some(keeper) = &keeper {
+            let reason = Revoked.to_string();
+            let cancel = |user| keeper.cancel(user, None, &reason);
+            // This waits for the disk, and a full one must not hold up the next revocation.
+            let recorded = join_all(revocations.users().into_iter().map(cancel));
+            let _ = tokio::time::timeout(Revocations::GRACE, recorded).await;
         }
     };
     let mut count = 0;

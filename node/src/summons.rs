@@ -11,13 +11,13 @@ use std::{
 
 use futures::StreamExt;
 use jinni_lookup::{CacheEvent, Discovery, Filter, Item, JoinManager, LookupCache, Template};
-use jinni_net::{Caller, Dialer};
+use jinni_net::{Caller, Dialer, spawn};
 use jinni_proto::{NodeId, ServiceId, Value, limits::ATTRIBUTE_VALUE_BYTES};
 use tokio::{
     sync::watch,
     time::{Instant, sleep},
 };
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 const TYPE: &str = "jinni.v1.Summons";
 const BROKER: &str = "broker";
@@ -77,21 +77,26 @@ fn named(hosts: &BTreeSet<ServiceId>, turn: usize) -> Vec<String> {
     hosts.iter().cycle().skip(first).take(MAX_NAMED.min(hosts.len())).map(|id| id.short()).collect()
 }
 
-/// A host's side.
-pub(crate) async fn answer(discovery: Discovery, caller: Caller) {
+/// A host's side. Once it is `stopping` it answers only if it has had to before: its tasks may then
+/// need a new broker, and otherwise the summons only shows that it is going.
+pub(crate) async fn answer(discovery: Discovery, caller: Caller, stopping: CancellationToken) {
     let dialer = discovery.dialer();
     let names_us = format!("'{}' in {HOSTS}", dialer.identity().peer().node.short());
     let filter = Filter::parse(&names_us).expect("a short id is plain text");
     let template = Template { filter, ..Template::of_type(TYPE) };
     let mut changes = LookupCache::start(&discovery, template).events();
-    let mut calls = HashMap::new();
+    let (mut calls, mut has_called) = (HashMap::new(), false);
     while let Some(change) = changes.next().await {
+        if stopping.is_cancelled() && !has_called {
+            return;
+        }
         match change {
             CacheEvent::Added(summons) | CacheEvent::Changed(summons) => {
                 let is_news = |(addresses, _): &(Vec<String>, _)| *addresses != summons.addresses;
                 if calls.get(&summons.id).map_or(calls.len() < MAX_CALLS, is_news) {
+                    has_called = true;
                     let calling = keep_calling(caller.clone(), dialer.clone(), summons.clone());
-                    let calling = AbortOnDropHandle::new(tokio::spawn(calling));
+                    let calling = AbortOnDropHandle::new(spawn(calling));
                     calls.insert(summons.id, (summons.addresses.clone(), calling));
                 }
             }

@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, fmt};
 
 use crate::{
-    is_steering, limits,
+    limits,
+    text::is_steering,
     v1::{self, attribute_value::Kind},
 };
 

@@ -11,14 +11,16 @@ mod pace;
 mod policy;
 pub mod tenure;
 mod text;
+mod turns;
 
 pub use attribute::{AttributeError, Attributes, Value, check_attribute, names};
 pub use batch::{Weigh, batches};
 pub use id::{BadId, BlobId, GridId, JobId, NodeId, ServiceId, UserId};
 pub use intern::intern;
 pub use pace::Pace;
-pub use policy::{Rank, Turns, amount, capacity};
-pub use text::{escape, is_steering};
+pub use policy::{Rank, amount, capacity};
+pub use text::escape;
+pub use turns::Turns;
 
 /// The generated messages, clients and servers.
 #[allow(missing_docs, clippy::all, rustdoc::all)]

@@ -1,5 +1,9 @@
 //! What every hop needs to know about the generated messages.
 
+use std::{collections::BTreeMap, time::Duration};
+
+use bytes::Bytes;
+
 use crate::{
     limits::{CREDIT_BYTES, FAILURE_BYTES},
     v1,
@@ -32,6 +36,26 @@ impl v1::Task {
     /// Whether there is any such blob.
     pub fn has_blobs(&self) -> bool {
         self.large_body.is_some() || self.handles.is_some()
+    }
+}
+
+impl v1::Reclaim {
+    /// `heard` has the serial of each host's last message, and `followed` the host of each task
+    /// whose listener has heard it start.
+    pub fn new<'a>(
+        lane: u64,
+        wait: Duration,
+        heard: impl Iterator<Item = (&'a Bytes, u64)>,
+        followed: impl Iterator<Item = (&'a u64, &'a Bytes)>,
+    ) -> Self {
+        let mut tasks = BTreeMap::<_, Vec<_>>::new();
+        followed.for_each(|(task, host)| tasks.entry(host).or_default().push(*task));
+        let heard = heard.filter(|(_, serial)| *serial != 0).map(|(host, serial)| v1::Heard {
+            host: host.clone(),
+            serial,
+            followed: tasks.remove(host).unwrap_or_default(),
+        });
+        Self { lane, wait_nanos: wait.as_nanos() as u64, heard: heard.collect() }
     }
 }
 
@@ -101,7 +125,7 @@ impl v1::Results {
     }
 }
 
-impl crate::v1::HostState {
+impl v1::HostState {
     /// As people, and the `host_state` attribute, say it.
     pub fn word(self) -> &'static str {
         match self {

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use jinni_proto::{
     BlobId,
     v1::{Blob, HostRef, Outcome},
@@ -50,13 +50,17 @@ impl Freight {
         self.running.join_next().await?.ok()
     }
 
+    fn start(&mut self, transfer: impl Future<Output = Transferred> + Send + 'static) {
+        self.running.spawn(transfer.boxed());
+    }
+
     pub fn deliver(&mut self, host: HostRef, blob: BlobId, is_program: bool) {
         if self.parcels.len() >= OPEN_INPUTS {
             self.parcels.retain(|_, parcel| Arc::strong_count(parcel) > 1);
         }
         let parcel = self.parcels.entry(blob).or_default().clone();
         let (courier, folder) = (self.courier.clone(), self.job.folder.clone());
-        self.running.spawn(async move {
+        self.start(async move {
             let open = || off_thread(move || open(&folder, blob, is_program));
             let delivered = async {
                 let parcel = parcel.get_or_try_init(open).await?;
@@ -75,7 +79,7 @@ impl Freight {
             wanted.extend(handles.map(|handle| (id, handle.blob, handle.holder)));
         }
         let (courier, job) = (self.courier.clone(), self.job.clone());
-        self.running.spawn(async move {
+        self.start(async move {
             let has_blobs = !wanted.is_empty();
             let fetch = |(id, blob, holder): (u64, Option<Blob>, Option<HostRef>)| {
                 let (courier, job, host) = (&courier, &job, &host);

@@ -24,10 +24,18 @@ pub use service::JobsService;
 
 /// Runs work that waits for the disk.
 async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(|it| it.try_into_panic()) {
+    let (reply, answer) = tokio::sync::oneshot::channel();
+    // Boxed, so that Tokio's machinery is compiled once and not for each caller.
+    let work: Box<dyn FnOnce() + Send> = Box::new(move || drop(reply.send(work())));
+    if let Err(Ok(panic)) =
+        tokio::task::spawn_blocking(work).await.map_err(|it| it.try_into_panic())
+    {
+        std::panic::resume_unwind(panic);
+    }
+    match answer.await {
         Ok(outcome) => outcome,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        Err(Err(_)) => std::future::pending().await,
+        // The runtime is shutting down.
+        Err(_) => std::future::pending().await,
     }
 }
 

@@ -15,6 +15,7 @@ use std::{
 };
 
 use futures::Stream;
+use jinni_net::spawn;
 use jinni_proto::ServiceId;
 use parking_lot::Mutex;
 use tokio::{
@@ -80,7 +81,7 @@ impl LookupCache {
     pub fn start(discovery: &Discovery, template: Template) -> Self {
         let shared = Arc::new(Shared::default());
         let (settled, is_settled) = watch::channel(false);
-        let task = tokio::spawn(feeds::run(discovery.clone(), template, shared.clone(), settled));
+        let task = spawn(feeds::run(discovery.clone(), template, shared.clone(), settled));
         Self { shared, is_settled, _task: Arc::new(AbortOnDropHandle::new(task)) }
     }
 

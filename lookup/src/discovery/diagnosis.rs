@@ -99,7 +99,8 @@ impl NoLookup {
             true => "to use the other grid, run `jinni leave` and join with its token, or ",
             false => "",
         };
-        let start = "start `jinni up` on one of this grid's machines, or give --lookup HOST:PORT";
+        let start = "start `jinni up` on one of this grid's machines, or give --lookup HOST:PORT \
+                     once to any `jinni` command";
         self.refusal().is_none().then(|| format!("{switch}{start}"))
     }
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use futures::{StreamExt, future::OptionFuture, stream, stream::BoxStream};
+use futures::{FutureExt, StreamExt, future::OptionFuture, stream, stream::BoxStream};
 use jinni_net::{Alarm, Connection, Dialer, Home, Sighting};
 use jinni_proto::{GridId, NodeId};
 use tokio::{
@@ -60,11 +60,11 @@ pub(super) fn spawn(
     let diagnosis = NoLookup::new(identity.grid(), seeds, multicast.is_some());
     let (suspects, suspected) = mpsc::channel(MAX_SUSPECTS_QUEUED);
     let (referrals, to_refer) = watch::channel(None);
-    tokio::spawn(refer(to_refer));
+    jinni_net::spawn(refer(to_refer));
     let mut chores = JoinSet::new();
     let to_remember = home.map(|home| {
         let (sender, addresses) = watch::channel(Vec::new());
-        chores.spawn(remember(home, identity.grid(), addresses));
+        chores.spawn(remember(home, identity.grid(), addresses).boxed());
         sender
     });
     let driver = Driver {
@@ -82,7 +82,7 @@ pub(super) fn spawn(
         to_remember,
     };
     let receivers = (driver.view.subscribe(), driver.diagnosis.subscribe());
-    tokio::spawn(driver.run(suspected, chores, stop));
+    jinni_net::spawn(driver.run(suspected, chores, stop));
     receivers
 }
 

@@ -16,7 +16,7 @@ use std::{
 
 use bytes::Bytes;
 use futures::{StreamExt, stream, stream::BoxStream};
-use jinni_net::Peer;
+use jinni_net::{Peer, spawn};
 use jinni_proto::{
     Value,
     v1::{
@@ -67,7 +67,7 @@ impl LookupService {
     /// An empty lookup. It must be started in a tokio runtime, where it expires leases.
     pub fn start() -> Self {
         let registry = Arc::new(Registry::default());
-        tokio::spawn(expire_leases(Arc::downgrade(&registry)));
+        spawn(expire_leases(Arc::downgrade(&registry)));
         Self { registry, referrals: watch::Sender::default(), epoch: fastrand::u64(..) }
     }
 

@@ -6,7 +6,7 @@ mod report;
 use std::{collections::VecDeque, path::PathBuf, sync::Arc, time::Duration};
 
 use jinni_compute::{Adjustment, Compute};
-use jinni_net::Peer;
+use jinni_net::{Peer, spawn};
 use jinni_proto::{
     Attributes, Value, names,
     v1::{ChangeRequest, HostReport, HostState, InspectRequest, admin_server},
@@ -138,7 +138,7 @@ impl Steward {
         self.0.changed.notify_one();
         tracing::info!("user {} has changed this host: {summary}", caller.user.short());
         if starts_draining {
-            tokio::spawn(watch_draining(Arc::downgrade(&self.0)));
+            spawn(watch_draining(Arc::downgrade(&self.0)));
         }
         outcome
     }

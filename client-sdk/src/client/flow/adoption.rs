@@ -6,9 +6,8 @@ use bytes::Bytes;
 use jinni_proto::{
     batches,
     tenure::{BROKER_FENCE, CUSTODY},
-    v1::{Heard, Reclaim, Tasks, to_broker::Frame},
+    v1::{Reclaim, Tasks, to_broker::Frame},
 };
-use rustc_hash::FxHashMap;
 
 use super::{Flow, Submission, Terms};
 
@@ -41,18 +40,8 @@ impl Flow {
             false => Duration::ZERO,
         };
         let wait = if terms.lacks_hosts { wait.max(REGATHERING) } else { wait };
-        let mut followed = FxHashMap::<_, Vec<_>>::default();
-        self.followed.iter().for_each(|(task, host)| followed.entry(host).or_default().push(*task));
-        let heard = self.heard.iter().map(|(host, serial)| Heard {
-            host: host.clone(),
-            serial: *serial,
-            followed: followed.remove(host).unwrap_or_default(),
-        });
-        send(Frame::Reclaim(Reclaim {
-            lane,
-            wait_nanos: wait.as_nanos() as u64,
-            heard: heard.collect(),
-        }));
+        let heard = self.heard.iter().map(|(host, serial)| (host, *serial));
+        send(Frame::Reclaim(Reclaim::new(lane, wait, heard, self.followed.iter())));
     }
 
     pub(super) fn note_serial(&mut self, host: &Bytes, serial: u64) {
