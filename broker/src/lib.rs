@@ -10,5 +10,8 @@ mod summons;
 
 pub use driver::Standing;
 pub use jobs::{JobsService, Keeper};
-pub use scheduler::{Action, Caller, JobKey, Scheduler};
+pub use scheduler::Caller;
+// The core, for the simulation and the benchmark.
+#[doc(hidden)]
+pub use scheduler::{Action, JobKey, Scheduler};
 pub use service::Broker;

@@ -1,4 +1,4 @@
-//! What each job that a user started has of the grid, however deep its tasks nest, and its past.
+//! What each job that a user started has of the grid, however deep its tasks nest, and each user.
 
 use std::{
     collections::VecDeque,
@@ -7,30 +7,39 @@ use std::{
 
 use jinni_proto::{
     JobId, UserId,
-    v1::{FailedTask, Start, Stint, job_summary::State},
+    v1::{Start, job_summary::State},
 };
 use rustc_hash::FxHashMap;
+
+use super::history::{History, shorten};
 
 /// A client chooses its job's id, and so cannot be trusted to keep off another user's.
 pub(super) type Root = (UserId, JobId);
 
 const ENDED_JOBS: usize = 100;
-const SPANS: usize = 2000;
-const FAILURES: usize = 50;
-const OUTPUT_BYTES: usize = 64 << 10;
-const TEXT_CHARS: usize = 2000;
-/// Shorter tasks that follow each other on a host share a span, up to `LONGEST_RUN`.
-const SHORT_SPAN: Duration = Duration::from_millis(50);
-const LONGEST_RUN: Duration = Duration::from_secs(1);
+/// Up to this many more stay a while, so that whoever waits for one of them sees how it ended.
+const JUST_ENDED_JOBS: usize = 900;
+const JUST_ENDED: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(super) struct Accounts {
     all: FxHashMap<Root, Account>,
-    /// Those with no stream or lane, the oldest first.
-    ended: VecDeque<Root>,
+    /// Those with no stream or lane, the oldest first, and since when.
+    ended: VecDeque<(Root, Instant)>,
+    /// The sum over each user's jobs.
+    users: FxHashMap<UserId, Share>,
     /// The tasks answered and the time taken by each user's jobs that are forgotten.
     pub forgotten: FxHashMap<UserId, (u64, Duration)>,
-    pub turns_taken: u64,
+    turns_taken: u64,
+}
+
+/// What a job or a user has of the hosts. The least is served first.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Share {
+    /// The work that hosts hold for it.
+    pub backlog: Duration,
+    /// `turns_taken` when it was last served.
+    last_turn: u64,
 }
 
 pub(super) struct Account {
@@ -40,10 +49,7 @@ pub(super) struct Account {
     pub epoch: u64,
     pub started: Instant,
     pub ended: Option<(State, Instant)>,
-    /// The work that hosts hold for it.
-    pub backlog: Duration,
-    /// `turns_taken` when it was last served.
-    pub last_turn: u64,
+    share: Share,
     pub history: History,
     /// Why somebody has cancelled it, if anybody has.
     pub cancellation: Option<String>,
@@ -51,28 +57,6 @@ pub(super) struct Account {
     pub bypassing: u64,
     /// How many streams and lanes it has.
     parts: usize,
-}
-
-#[derive(Default)]
-pub(super) struct History {
-    pub succeeded: u64,
-    pub failed: u64,
-    pub busy: Duration,
-    pub hosts: FxHashMap<String, HostTally>,
-    pub timeline: VecDeque<Stint>,
-    /// How many spans have left the front of `timeline`.
-    spans_dropped: usize,
-    pub failures: VecDeque<FailedTask>,
-    pub output: VecDeque<u8>,
-    pub output_offset: u64,
-}
-
-#[derive(Default)]
-pub(super) struct HostTally {
-    pub succeeded: u64,
-    pub failed: u64,
-    /// The number of the span that its short tasks are added to.
-    run: Option<usize>,
 }
 
 impl Accounts {
@@ -88,10 +72,26 @@ impl Accounts {
         self.all.iter().map(|(root, account)| (*root, account))
     }
 
+    /// The user's share, and then the job's.
+    pub fn shares(&self, root: Root) -> Option<[Share; 2]> {
+        Some([*self.users.get(&root.0)?, self.all.get(&root)?.share])
+    }
+
+    pub fn shares_mut(&mut self, root: Root) -> Option<[&mut Share; 2]> {
+        Some([self.users.get_mut(&root.0)?, &mut self.all.get_mut(&root)?.share])
+    }
+
+    pub fn note_turn(&mut self, root: Root) {
+        self.turns_taken += 1;
+        let turn = self.turns_taken;
+        self.shares_mut(root).into_iter().flatten().for_each(|share| share.last_turn = turn);
+    }
+
     /// A stream or a lane of this job has opened.
     pub fn enter(&mut self, root: Root, now: Instant) -> &mut Account {
+        self.users.entry(root.0).or_default();
         let account = self.all.entry(root).or_insert_with(|| {
-            let (name, origin, epoch, backlog, last_turn, history, parts) = Default::default();
+            let (name, origin, epoch, share, history, parts) = Default::default();
             Account {
                 name,
                 origin,
@@ -100,14 +100,13 @@ impl Accounts {
                 ended: None,
                 bypassing: 0,
                 cancellation: None,
-                backlog,
-                last_turn,
+                share,
                 history,
                 parts,
             }
         });
         if account.parts == 0 {
-            self.ended.retain(|other| *other != root);
+            self.ended.retain(|(other, _)| *other != root);
         }
         account.parts += 1;
         account
@@ -120,11 +119,13 @@ impl Accounts {
         account.bypassing *= u64::from(state.is_none());
         account.ended = state.map(|state| (state, now)).or(account.ended);
         if account.parts == 0 {
-            self.ended.push_back(root);
+            self.ended.push_back((root, now));
         }
-        if self.ended.len() > ENDED_JOBS
-            && let Some((root, Account { history, .. })) =
-                self.ended.pop_front().and_then(|it| self.all.remove_entry(&it))
+        while let Some(excess @ 1..) = self.ended.len().checked_sub(ENDED_JOBS)
+            && let Some((root, _)) = self
+                .ended
+                .pop_front_if(|(_, since)| excess > JUST_ENDED_JOBS || now - *since >= JUST_ENDED)
+            && let Some(Account { history, .. }) = self.all.remove(&root)
         {
             let (answered, busy) = self.forgotten.entry(root.0).or_default();
             *answered += history.succeeded + history.failed;
@@ -138,66 +139,4 @@ impl Account {
         (self.name, self.origin) = (shorten(&start.name), shorten(&start.origin));
         (self.epoch, self.ended) = (start.epoch, None);
     }
-}
-
-impl History {
-    pub fn note_failure(&mut self, task: u64, host: &str, message: &str) {
-        self.failed += 1;
-        self.failures.drain(..self.failures.len().saturating_sub(FAILURES - 1));
-        self.failures.push_back(FailedTask { task, host: host.into(), message: shorten(message) });
-    }
-
-    /// Notes tasks that ran one after another, and have just ended. Failures are noted apart too.
-    pub fn note_run(
-        &mut self,
-        host: &str,
-        [succeeded, failed]: [u64; 2],
-        took: Duration,
-        end: Duration,
-    ) {
-        self.succeeded += succeeded;
-        let tally = match self.hosts.get_mut(host) {
-            Some(tally) => tally,
-            None => self.hosts.entry(host.into()).or_default(),
-        };
-        tally.succeeded += succeeded;
-        tally.failed += failed;
-        let [start_nanos, end_nanos] =
-            [end.saturating_sub(took), end].map(|it| it.as_nanos() as u64);
-        let place = tally
-            .run
-            .filter(|_| took < SHORT_SPAN)
-            .and_then(|it| it.checked_sub(self.spans_dropped));
-        if let Some(run) = place.and_then(|place| self.timeline.get_mut(place))
-            && start_nanos < run.end_nanos + SHORT_SPAN.as_nanos() as u64
-            && end_nanos < run.start_nanos + LONGEST_RUN.as_nanos() as u64
-        {
-            (run.end_nanos, run.succeeded, run.failed) =
-                (end_nanos, run.succeeded + succeeded, run.failed + failed);
-            return;
-        }
-        tally.run = (took < SHORT_SPAN).then_some(self.spans_dropped + self.timeline.len());
-        self.timeline.push_back(Stint {
-            host: host.into(),
-            start_nanos,
-            end_nanos,
-            succeeded,
-            failed,
-        });
-        if self.timeline.len() > SPANS {
-            self.timeline.pop_front();
-            self.spans_dropped += 1;
-        }
-    }
-
-    pub fn note_output(&mut self, data: &[u8]) {
-        self.output.extend(data);
-        let excess = self.output.len().saturating_sub(OUTPUT_BYTES);
-        self.output.drain(..excess);
-        self.output_offset += excess as u64;
-    }
-}
-
-pub(crate) fn shorten(text: &str) -> String {
-    text.chars().take(TEXT_CHARS).collect()
 }

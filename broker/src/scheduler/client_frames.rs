@@ -16,7 +16,7 @@ use tonic::Status;
 
 use super::{
     Action, JobKey, LaneKey, Scheduler,
-    account::shorten,
+    history::shorten,
     lane::{Lane, Queued},
 };
 
@@ -80,7 +80,7 @@ impl Scheduler {
                 }
             }
             Frame::Bypassed(news) => self.on_bypassed(key, &news, now),
-            Frame::Offer(has_spare) => self.offers.set(key, has_spare),
+            Frame::Offer(has_spare) => self.grants.set(key, has_spare),
             Frame::Exclude(Exclusion { host, reason }) => {
                 self.exclude(
                     key,

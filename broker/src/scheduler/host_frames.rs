@@ -29,7 +29,7 @@ impl Scheduler {
     }
 
     /// A distant host is sent enough work to cover the way there and back.
-    pub fn on_host_timed(&mut self, id: ServiceId, round_trip: Duration) {
+    pub(crate) fn on_host_timed(&mut self, id: ServiceId, round_trip: Duration) {
         self.hosts.update(id, |host| host.round_trip = round_trip);
     }
 

@@ -23,7 +23,7 @@ pub struct JobKey(pub u64);
 
 impl JobKey {
     /// One that this process has not had.
-    pub fn unique() -> Self {
+    pub(crate) fn unique() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         Self(NEXT.fetch_add(1, Ordering::Relaxed))
     }
@@ -145,7 +145,7 @@ impl Scheduler {
     }
 
     /// Somebody has cancelled a job. Its stream is about to end, and it may not come back.
-    pub fn on_job_cancelled(&mut self, key: JobKey, reason: &str) {
+    pub(crate) fn on_job_cancelled(&mut self, key: JobKey, reason: &str) {
         let Some(job) = self.jobs.get_mut(&key) else { return };
         job.is_cancelled = true;
         if let Some(account) = self.accounts.get_mut((job.caller.user, job.id)) {
@@ -155,7 +155,7 @@ impl Scheduler {
 
     /// A client's stream has ended, and so must its tasks.
     pub fn on_job_ended(&mut self, key: JobKey, now: Instant) {
-        self.offers.set(key, false);
+        self.grants.set(key, false);
         let Some(job) = self.jobs.get(&key) else { return };
         let is_unfinished = job.lanes.values().any(|lane| self.lanes[lane].held_bytes > 0);
         let state = match (job.has_moved, is_unfinished || job.is_cancelled) {
@@ -164,17 +164,20 @@ impl Scheduler {
             _ => State::Ended,
         };
         let root = job.is_root.then_some((job.caller.user, job.id));
+        // A stream that the client has given up may close after the one that took its place.
+        let account = root.and_then(|root| self.accounts.get(root));
+        let state = account.is_some_and(|account| account.epoch <= job.epoch).then_some(state);
         // A client that was out of reach has given this stream up, and may be opening another.
         let keep = !job.has_leave(now) && !job.is_cancelled;
         for lane in job.lanes.values().copied().collect::<Vec<_>>() {
             self.close_lane(lane, keep, now);
         }
         self.jobs.remove(&key);
-        root.into_iter().for_each(|root| self.accounts.leave(root, Some(state), now));
+        root.into_iter().for_each(|root| self.accounts.leave(root, state, now));
     }
 
     /// The streams of the jobs that pass a test of their user and id, with their tasks' streams.
-    pub fn streams(&self, is_chosen: impl Fn(UserId, JobId) -> bool) -> Vec<JobKey> {
+    pub(crate) fn streams(&self, is_chosen: impl Fn(UserId, JobId) -> bool) -> Vec<JobKey> {
         let is_part = |job: &Job| {
             let mut roots = job.lanes.values().map(|lane| self.lanes[lane].root);
             is_chosen(job.caller.user, job.id) || roots.any(|(user, id)| is_chosen(user, id))

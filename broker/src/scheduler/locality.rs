@@ -4,12 +4,16 @@
 //! no other host is better placed. It takes any other only once it has waited for longer than the
 //! data would take to come, so that neither waiting nor moving can cost much more than the other.
 
-use std::time::{Duration, Instant};
+use std::{
+    cell::RefCell,
+    time::{Duration, Instant},
+};
 
 use jinni_proto::{
     ServiceId, UserId,
     v1::{Blob, Cancel, Task, failure::Cause, to_host},
 };
+use rustc_hash::FxHashMap;
 
 use super::{
     Action, Job, LaneKey, Scheduler,
@@ -36,25 +40,35 @@ pub(super) enum Reach {
     Far,
 }
 
+/// One look through a lane's queue, during which no host's blobs change.
+pub(super) struct Search {
+    key: LaneKey,
+    now: Instant,
+    pub reach: Reach,
+    /// By task: the fewest bytes that any host would have to be sent.
+    least: RefCell<FxHashMap<u64, Option<u64>>>,
+}
+
+impl Search {
+    pub fn new(key: LaneKey, now: Instant) -> Self {
+        Self { key, now, reach: Reach::Near, least: RefCell::default() }
+    }
+}
+
 impl Scheduler {
-    /// Takes up to `count` tasks from a lane's queue that suit one host.
-    pub(super) fn pick(
-        &mut self,
-        key: LaneKey,
+    /// The place in the queue, at `start` or later, of the first task that suits a host.
+    pub(super) fn next_suited(
+        &self,
+        search: &Search,
         id: ServiceId,
-        count: usize,
-        reach: Reach,
-        now: Instant,
-    ) -> Vec<Queued> {
-        let Some(lane) = self.lanes.get_mut(&key) else { return Vec::new() };
-        let Some(Job { caller, idle_since, .. }) = self.jobs.get_mut(&lane.job) else {
-            return Vec::new();
-        };
+        start: usize,
+    ) -> Option<usize> {
+        let Lane { job, queue, eligible, conduct, .. } = &self.lanes[&search.key];
+        let Job { caller, idle_since, .. } = &self.jobs[job];
         let (host, user) = (&self.hosts[&id], caller.user);
-        let Lane { queue, eligible, policy, conduct, .. } = lane;
-        let since = idle_since.get(&id).filter(|_| reach == Reach::Far);
-        let (waited, is_near) =
-            (since.map_or(Duration::ZERO, |since| now - *since), reach == Reach::Near);
+        let since = idle_since.get(&id).filter(|_| search.reach == Reach::Far);
+        let waited = since.map_or(Duration::ZERO, |since| search.now - *since);
+        let is_near = search.reach == Reach::Near;
         let suits = |queued: &Queued| {
             let willing = || eligible.iter().filter(|it| !queued.refusers.contains(it));
             if queued.refusers.contains(&id) && willing().next().is_some() {
@@ -67,28 +81,31 @@ impl Scheduler {
             if lacking == 0 || is_near {
                 return lacking == 0;
             }
-            let least = willing()
-                .filter(|it| !conduct.is_aside(**it))
-                .map(|it| self.hosts[it].lacks(&queued.task, user))
-                .min();
+            let least = *search.least.borrow_mut().entry(queued.task.id).or_insert_with(|| {
+                let sound = willing().filter(|it| !conduct.is_aside(**it));
+                sound.map(|it| self.hosts[it].lacks(&queued.task, user)).min()
+            });
             let extra = lacking.saturating_sub(least.unwrap_or(lacking));
             extra == 0 || waited >= LEAST_WAIT + host.transfer_time(extra) * WAIT_PER_TRANSFER
         };
-        let (mut picked, mut passed) = (Vec::new(), 0);
+        let window = if is_near { NEAR_WINDOW } else { FAR_WINDOW };
+        (start..window.min(queue.len())).find(|place| suits(&queue[*place]))
+    }
+
+    /// Takes up to `count` tasks from a lane's queue that suit one host.
+    pub(super) fn pick(&mut self, search: &Search, id: ServiceId, count: usize) -> Vec<Queued> {
+        let (key, mut picked, mut start) = (search.key, Vec::new(), 0);
         while picked.len() < count
-            && passed < if is_near { NEAR_WINDOW } else { FAR_WINDOW }
-            && let Some(queued) = queue.get(passed)
+            && let Some(place) = self.next_suited(search, id, start)
         {
-            match suits(queued) {
-                true => picked.extend(queue.remove(passed)),
-                false => passed += 1,
-            }
+            picked.extend(self.lanes.get_mut(&key).and_then(|lane| lane.queue.remove(place)));
+            start = place;
         }
+        let Lane { job, queue, .. } = &self.lanes[&key];
+        let Some(Job { idle_since, .. }) = self.jobs.get_mut(job) else { return picked };
         // Having waited once, a host goes on taking far tasks until a nearer one turns up.
-        if reach != Reach::Far && !picked.is_empty() {
+        if search.reach != Reach::Far && !picked.is_empty() {
             idle_since.remove(&id);
-        } else if reach == Reach::Far && passed > 0 && host.vacancies(policy) > picked.len() {
-            idle_since.entry(id).or_insert(now);
         }
         // Only a host that has had nothing of this lane carries its wait on to the next.
         if queue.is_empty() {
@@ -96,6 +113,13 @@ impl Scheduler {
                 .retain(|id, _| self.hosts.get(*id).is_some_and(|it| it.holding(key).is_none()));
         }
         picked
+    }
+
+    /// These hosts have free slots, and none of the lane's tasks suits them.
+    pub(super) fn note_idling(&mut self, key: LaneKey, hosts: Vec<ServiceId>, now: Instant) {
+        if let Some(Job { idle_since, .. }) = self.jobs.get_mut(&self.lanes[&key].job) {
+            hosts.into_iter().for_each(|id| _ = idle_since.entry(id).or_insert(now));
+        }
     }
 
     /// Takes back the tasks that wait on a host for a blob which will not come.

@@ -9,6 +9,8 @@ mod client_frames;
 mod conduct;
 mod contention;
 mod fleet;
+mod grants;
+mod history;
 mod holding;
 mod host;
 mod host_frames;
@@ -19,7 +21,7 @@ mod placement;
 mod rebalance;
 mod report;
 mod results;
-mod sharing;
+mod shares;
 mod stall;
 #[cfg(test)]
 mod tests;
@@ -35,15 +37,15 @@ use jinni_proto::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub(crate) use self::account::shorten;
+pub(crate) use self::history::shorten;
 pub use self::job::{Caller, JobKey};
 use self::{
-    account::Accounts,
+    account::{Accounts, Share},
     fleet::Fleet,
+    grants::Grants,
     holding::Holding,
     job::Job,
     lane::{Lane, Queued},
-    sharing::Offers,
 };
 
 /// A host holds this much work for each slot, which hides the round trip to the broker. A longer
@@ -76,7 +78,7 @@ pub struct Scheduler {
     claiming: FxHashSet<LaneKey>,
     /// The lanes that have queued tasks.
     turns: Turns<LaneKey>,
-    offers: Offers,
+    grants: Grants,
     lanes_opened: u64,
     announced_slots: u32,
     next_review: Option<Instant>,
@@ -102,7 +104,7 @@ impl Scheduler {
 
     /// When there is next something to do, if nothing happens before.
     pub fn deadline(&self) -> Option<Instant> {
-        [self.next_review, self.next_pulse, self.offers.deadline()].into_iter().flatten().min()
+        [self.next_review, self.next_pulse, self.grants.deadline()].into_iter().flatten().min()
     }
 
     /// What must be sent, in order.
@@ -118,12 +120,14 @@ impl Scheduler {
         change: impl FnOnce(&mut Holding, &mut Lane) -> T,
     ) -> Option<T> {
         let lane = self.lanes.get_mut(&key)?;
-        let account = self.accounts.get_mut(lane.root)?;
+        let shares = self.accounts.shares_mut(lane.root)?;
         self.hosts.update(id, |host| {
             host.change(key, |holding| {
-                account.backlog -= holding.backlog();
+                let before = holding.backlog();
                 let outcome = change(holding, lane);
-                account.backlog += holding.backlog();
+                for Share { backlog, .. } in shares {
+                    *backlog = *backlog - before + holding.backlog();
+                }
                 outcome
             })
         })?

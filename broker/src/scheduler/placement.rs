@@ -1,4 +1,4 @@
-//! Deals queued tasks out to hosts: free slots first, best host first, and then short queues.
+//! Deals a lane's queued tasks out to hosts: free slots first, best host first, and then short queues.
 
 use std::{
     cmp::Reverse,
@@ -7,17 +7,16 @@ use std::{
 };
 
 use jinni_proto::{
-    ServiceId, UserId, batches,
+    ServiceId, batches,
     v1::{AdmitLane, Policy, Tasks, to_host::Frame},
 };
-use rustc_hash::FxHashMap;
 
 use super::{
     Action, HORIZON, LaneKey, Scheduler,
     holding::Holding,
     host::Host,
     lane::{Lane, Queued},
-    locality::Reach,
+    locality::{Reach, Search},
 };
 
 /// How many more hosts than tasks are weighed, when the best by merit lack the program.
@@ -28,7 +27,7 @@ const LEAST_SHARE: Duration = Duration::from_millis(1);
 const FEW_HOSTS: usize = 8;
 
 /// A resource on a host.
-type Claim = (ServiceId, String);
+pub(super) type Claim = (ServiceId, String);
 
 /// What one host could take of one lane, and how much of that it gets.
 struct Offer<'a> {
@@ -42,99 +41,60 @@ struct Offer<'a> {
 }
 
 impl Scheduler {
-    /// Gives each lane a turn. One that is served goes to the back, so that none starves.
-    pub(super) fn place_all(&mut self, now: Instant) {
-        let top = self.turns.get(0).map(|(rank, _)| rank);
-        if top.is_none_or(|rank| self.hosts.with_room(rank).next().is_none()) {
-            return;
-        }
-        let mut claims = Vec::new();
-        for key in self.fair_order() {
-            let Lane { policy, job, root, .. } = &self.lanes[&key];
-            let (rank, root, job) = (policy.rank(), *root, &self.jobs[job]);
-            let is_held = job.is_silent(now) || (policy.command && !job.has_leave(now));
-            if is_held || self.hosts.with_room(rank).next().is_none() {
-                continue;
-            }
-            if !self.place(key, &claims, now) {
-                claims.extend(self.claims(key));
-                continue;
-            }
-            self.accounts.turns_taken += 1;
-            let turn = self.accounts.turns_taken;
-            self.accounts.get_mut(root).into_iter().for_each(|account| account.last_turn = turn);
-            self.turns.retain(|other| other != key);
-            if !self.lanes[&key].queue.is_empty() {
-                self.turns.push_back(rank, key);
-            }
-        }
-    }
-
-    /// At equal priority the user with the least on hosts goes first, and then that user's job with
-    /// the least. A job's own lanes keep their order.
-    fn fair_order(&self) -> Vec<LaneKey> {
-        let mut order: Vec<_> = self.turns.iter().collect();
-        let root = |key: &LaneKey| self.lanes[key].root;
-        if order.windows(2).all(|pair| root(&pair[0]) == root(&pair[1])) {
-            return order;
-        }
-        let mut users = FxHashMap::<UserId, (Duration, u64)>::default();
-        for ((user, _), account) in self.accounts.iter() {
-            let (backlog, last_turn) = users.entry(user).or_default();
-            (*backlog, *last_turn) =
-                (*backlog + account.backlog, account.last_turn.max(*last_turn));
-        }
-        order.sort_by_cached_key(|key| {
-            let Lane { policy, root, .. } = &self.lanes[key];
-            let job = self.accounts.get(*root).map(|it| (it.backlog, it.last_turn));
-            (Reverse(policy.rank().between_jobs()), users.get(&root.0).copied(), job)
-        });
-        order
-    }
-
-    /// Returns whether any task was sent.
-    fn place(&mut self, key: LaneKey, claims: &[Claim], now: Instant) -> bool {
+    /// Sends out no more than `most` of a lane's tasks, and returns how many.
+    pub(super) fn place(
+        &mut self,
+        key: LaneKey,
+        claims: &[Claim],
+        most: usize,
+        now: Instant,
+    ) -> usize {
         let Lane { queue, has_data, .. } = &self.lanes[&key];
-        let queued = queue.len();
+        let (queued, most) = (queue.len(), most.min(queue.len()));
         if *has_data {
-            self.place_by_data(key, claims, now);
+            self.place_by_data(key, claims, most, now);
         } else {
-            for (host, count) in self.plan(key, claims, &[]) {
-                self.send(key, host, now, |lane, holding| {
-                    dispatch(key, lane.queue.drain(..count), holding)
+            for (host, count) in self.plan(key, self.offers(key, claims, most, &|_| true), most) {
+                self.send(key, host, now, |lane, holding, actions| {
+                    dispatch(key, host, lane.queue.drain(..count), holding, actions);
                 });
             }
         }
-        self.lanes[&key].queue.len() < queued
+        queued - self.lanes[&key].queue.len()
     }
 
-    /// As the plan would, but each host gets only tasks that suit it. One that finds none stands
-    /// aside, and the rest are planned again.
-    fn place_by_data(&mut self, key: LaneKey, claims: &[Claim], now: Instant) {
+    /// As the plan would, but among the hosts that some task suits, and each gets only such tasks.
+    /// One that runs out of them stands aside, and the rest are planned again.
+    fn place_by_data(&mut self, key: LaneKey, claims: &[Claim], mut left: usize, now: Instant) {
+        let mut search = Search::new(key, now);
         for reach in [Reach::Near, Reach::Best, Reach::Far] {
-            let mut passed_over = Vec::new();
-            loop {
-                let shares = self.plan(key, claims, &passed_over);
-                let known = passed_over.len();
-                for (host, count) in shares {
-                    let tasks = self.pick(key, host, count, reach, now);
-                    passed_over.extend((tasks.len() < count).then_some(host));
+            search.reach = reach;
+            let mut is_short = true;
+            while left > 0 && std::mem::take(&mut is_short) {
+                let is_suited = |id| self.next_suited(&search, id, 0).is_some();
+                for (host, count) in
+                    self.plan(key, self.offers(key, claims, left, &is_suited), left)
+                {
+                    let tasks = self.pick(&search, host, count);
+                    (left, is_short) = (left - tasks.len(), is_short || tasks.len() < count);
                     if !tasks.is_empty() {
-                        self.send(key, host, now, |_, holding| {
-                            dispatch(key, tasks.into_iter(), holding)
+                        self.send(key, host, now, |_, holding, actions| {
+                            dispatch(key, host, tasks.into_iter(), holding, actions);
                         });
                     }
                 }
-                if passed_over.len() == known {
-                    break;
-                }
             }
+        }
+        if left > 0 {
+            let offers = self.offers(key, claims, usize::MAX, &|_| true);
+            let idle = offers.iter().filter(|offer| offer.vacancies > 0);
+            self.note_idling(key, idle.map(|offer| offer.host.item.id).collect(), now);
         }
     }
 
     /// A lane that waits for resources keeps those behind it from taking them on one host, the
     /// nearest to having enough, so that it does not starve.
-    fn claims(&self, key: LaneKey) -> Vec<Claim> {
+    pub(super) fn claims(&self, key: LaneKey) -> Vec<Claim> {
         let Lane { policy, eligible, .. } = &self.lanes[&key];
         let lacks = |id: &ServiceId| {
             let share = |(name, needed): (&String, &u64)| {
@@ -153,21 +113,27 @@ impl Scheduler {
         nearest.into_iter().flatten().map(|(_, id, name)| (id, name)).collect()
     }
 
-    /// The hosts that could take some of a lane's tasks. Of a large grid, only enough of the best.
-    fn offers(&self, key: LaneKey, claims: &[Claim], without: &[ServiceId]) -> Vec<Offer<'_>> {
+    /// The hosts that could take some of a lane's tasks. Of a large grid, only enough of the best
+    /// for this many `tasks`.
+    fn offers(
+        &self,
+        key: LaneKey,
+        claims: &[Claim],
+        tasks: usize,
+        is_suited: &dyn Fn(ServiceId) -> bool,
+    ) -> Vec<Offer<'_>> {
         let lane = &self.lanes[&key];
-        let Lane { policy, eligible, queue, has_data, .. } = lane;
+        let Lane { policy, eligible, has_data, .. } = lane;
         let job = &self.jobs[&lane.job];
         let offer = |id: ServiceId| {
             let is_claimed = |(on, name): &Claim| *on == id && policy.yields(name);
             // A host that is set aside may still be the only one for some task.
-            let is_barred = without.contains(&id)
-                || lane.doubts.awaits(id)
+            let is_barred = lane.doubts.awaits(id)
                 || (!has_data && lane.conduct.shuns(id, eligible))
                 || claims.iter().any(is_claimed);
             let host = &self.hosts[&id];
             let room = if is_barred { 0 } else { room(host, key, lane) };
-            (room > 0).then(|| Offer {
+            (room > 0 && is_suited(id)).then(|| Offer {
                 host,
                 is_warm: host.is_warm(key, policy, job),
                 suspected: host.suspected(key),
@@ -179,10 +145,8 @@ impl Scheduler {
         if eligible.len() * 4 < self.hosts.len() {
             return eligible.iter().copied().filter_map(offer).collect();
         }
-        let shares =
-            queue.len().div_ceil(LEAST_SHARE.div_duration_f64(lane.cost()).ceil() as usize);
-        let wanted =
-            if *has_data { self.hosts.len() } else { shares.max(queue.len().min(FEW_HOSTS)) };
+        let shares = tasks.div_ceil(LEAST_SHARE.div_duration_f64(lane.cost()).ceil() as usize);
+        let wanted = shares.max(tasks.min(FEW_HOSTS));
         let (mut offers, mut ideal, mut room) = (Vec::new(), 0, 0);
         for offer in
             self.hosts.with_room(policy.rank()).filter(|id| eligible.contains(id)).filter_map(offer)
@@ -190,23 +154,21 @@ impl Scheduler {
             ideal += usize::from(offer.vacancies > 0 && offer.is_warm && offer.suspected.is_none());
             room += offer.room;
             offers.push(offer);
-            if room >= queue.len() && (ideal >= wanted || offers.len() >= wanted + SPARE_OFFERS) {
+            if room >= tasks && (ideal >= wanted || offers.len() >= wanted + SPARE_OFFERS) {
                 break;
             }
         }
         offers
     }
 
+    /// How many of the tasks that are `left` each host gets.
     fn plan(
         &self,
         key: LaneKey,
-        claims: &[Claim],
-        without: &[ServiceId],
+        mut offers: Vec<Offer<'_>>,
+        mut left: usize,
     ) -> Vec<(ServiceId, usize)> {
         let lane = &self.lanes[&key];
-        let mut offers = self.offers(key, claims, without);
-        let mut left = lane.queue.len();
-
         let bid = |(place, offer): (usize, &Offer<'_>)| {
             let planned = offer.count * lane.policy.width(offer.host.slots);
             let merit = || offer.host.merit(planned, offer.is_warm).to_bits();
@@ -234,13 +196,13 @@ impl Scheduler {
         offers.iter().filter(|it| it.count > 0).map(|it| (it.host.item.id, it.count)).collect()
     }
 
-    /// Opens a lane on a host if need be, and sends it the frames that `fill` makes.
+    /// Opens a lane on a host if need be, and has `fill` send it tasks.
     fn send(
         &mut self,
         key: LaneKey,
         id: ServiceId,
         now: Instant,
-        fill: impl FnOnce(&mut Lane, &mut Holding) -> Vec<Frame>,
+        fill: impl FnOnce(&mut Lane, &mut Holding, &mut Vec<Action>),
     ) {
         let lane = &self.lanes[&key];
         if !lane.holders.contains(&id) {
@@ -258,28 +220,32 @@ impl Scheduler {
             self.hold(id, key, now);
         }
         let round_trip = self.hosts[&id].round_trip;
-        let frames = self.change(id, key, |holding, lane| {
+        let mut actions = std::mem::take(&mut self.actions);
+        self.change(id, key, |holding, lane| {
             (lane.stall, holding.cost) = (None, lane.cost_across(round_trip));
             if holding.unsuspended() == 0 {
                 holding.last_progress = now;
             }
-            fill(lane, holding)
+            fill(lane, holding, &mut actions);
         });
-        self.actions.extend(frames.into_iter().flatten().map(|frame| Action::ToHost(id, frame)));
+        self.actions = actions;
     }
 }
 
 fn dispatch(
     key: LaneKey,
+    host: ServiceId,
     tasks: impl Iterator<Item = Queued>,
     holding: &mut Holding,
-) -> Vec<Frame> {
+    actions: &mut Vec<Action>,
+) {
     let tasks = tasks.map(|queued| {
         let task = queued.task.clone();
         holding.insert(queued);
         task
     });
-    batches(tasks).map(|tasks| Frame::Tasks(Tasks { lane: key.0, tasks, doubted: false })).collect()
+    let frame = |tasks| Frame::Tasks(Tasks { lane: key.0, tasks, doubted: false });
+    actions.extend(batches(tasks).map(|tasks| Action::ToHost(host, frame(tasks))));
 }
 
 /// How many more of a lane's tasks a host may be sent.

@@ -12,7 +12,7 @@ use jinni_proto::{
 use rustc_hash::FxHashMap;
 
 use super::{
-    JobKey, LaneKey, Scheduler,
+    Job, JobKey, LaneKey, Scheduler,
     account::{Account, Root},
     lane::Lane,
 };
@@ -35,7 +35,7 @@ impl Scheduler {
         }
     }
 
-    /// The jobs that are running, and the last hundred that have ended.
+    /// The jobs that are running, and those that have lately ended.
     pub fn summaries(&self, now: Instant) -> Vec<JobSummary> {
         let mut lanes = FxHashMap::<Root, Vec<_>>::default();
         self.lanes
@@ -86,7 +86,7 @@ impl Scheduler {
     }
 
     /// Leaves a job out of lists from now on.
-    pub fn unlist(&mut self, user: UserId, id: JobId) {
+    pub(crate) fn unlist(&mut self, user: UserId, id: JobId) {
         self.accounts.get_mut((user, id)).into_iter().for_each(|account| account.name.clear());
     }
 
@@ -120,7 +120,9 @@ impl Scheduler {
         now: Instant,
     ) -> JobSummary {
         let Account { name, origin, epoch, started, ended, history, .. } = account;
-        let streams = self.jobs.values().filter(|job| (job.caller.user, job.id) == (user, id));
+        let is_current =
+            |job: &&Job| (job.caller.user, job.id) == (user, id) && job.epoch >= *epoch;
+        let streams = self.jobs.values().filter(is_current);
         let (state, end) = match (streams.max_by_key(|job| job.epoch), ended) {
             (Some(job), _) if job.has_moved => (State::Moved, now),
             (Some(job), _) if job.is_silent(now) => (State::Paused, now),

@@ -12,8 +12,8 @@ use jinni_proto::{
 
 use super::{
     Action, LaneKey, Scheduler,
-    account::shorten,
     conduct::Verdict,
+    history::shorten,
     holding::Holding,
     lane::{Lane, Queued},
 };

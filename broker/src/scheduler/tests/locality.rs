@@ -41,6 +41,20 @@ fn each_host_takes_the_tasks_whose_blobs_it_has_and_then_those_that_nobody_has()
 }
 
 #[test]
+fn on_a_large_idle_grid_a_task_finds_the_slowest_host_if_that_has_its_blob() {
+    let mut rig = Rig::new();
+    (0..500).for_each(|_| _ = rig.host("fast", 1, &[("speed", 9000.into())]));
+    let slow = rig.host("slow", 1, &[]);
+    (0..2).for_each(|number| rig.gains(slow, block(number)));
+    rig.open(1, "");
+    submit(&mut rig, 0..3);
+    let held = |rig: &Rig| BTreeSet::from_iter(rig.held.values().flatten().map(|it| it.1));
+    assert_eq!((rig.holds(slow), held(&rig)), (vec![0], [0, 2].into()));
+    rig.wait(SECOND);
+    assert_eq!(held(&rig), [0, 1, 2].into());
+}
+
+#[test]
 fn data_moves_only_once_a_host_has_idled_for_longer_than_that_takes() {
     let (mut rig, fast, slow) = two_hosts();
     (0..3).for_each(|number| rig.gains(slow, block(number)));

@@ -1,5 +1,7 @@
 //! Several jobs at once, and hosts that fail tasks.
 
+use jinni_proto::v1::job_summary::State;
+
 use super::*;
 
 /// Starts another job, which the rig speaks for from now on.
@@ -35,6 +37,59 @@ fn users_share_alike_however_many_jobs_and_lanes_they_have() {
         rig.submit(0, 1000);
     }
     assert_eq!(settled_shares(&mut rig, host), [2, 2, 4]);
+}
+
+#[test]
+fn a_host_that_joins_is_shared_from_its_first_tasks() {
+    let mut rig = Rig::new();
+    let (first, second) = (rig.user, UserId::random());
+    for user in [first, first, second] {
+        another_job(&mut rig, user);
+        rig.open_with(0, commands());
+        rig.submit(0, 1000);
+    }
+    let host = rig.host("host", 64, &[]);
+    let mut shares = [0; 3];
+    rig.holds(host).iter().for_each(|id| shares[*id as usize / 1000] += 1);
+    assert!(
+        shares.iter().zip([16, 16, 32]).all(|(it, fair)| u32::abs_diff(*it, fair) <= 1),
+        "{shares:?}"
+    );
+}
+
+#[test]
+fn two_hundred_clients_take_turns_and_each_is_listed_once_all_have_ended() {
+    let mut rig = Rig::new();
+    let host = rig.host("host", 8, &[]);
+    let mut jobs = vec![rig.job];
+    for _ in 0..200 {
+        another_job(&mut rig, UserId::random());
+        rig.open(0, "");
+        rig.submit(0, 10);
+        jobs.push(rig.job);
+    }
+    (0..208).for_each(|_| rig.answer(host, SECOND, None));
+    assert_eq!(BTreeSet::from_iter(rig.answers.iter().map(|it| it.id / 10)).len(), 200);
+
+    jobs.into_iter().for_each(|job| rig.scheduler.on_job_ended(job, rig.now));
+    assert_eq!(rig.scheduler.summaries(rig.now).len(), 201);
+    another_job(&mut rig, UserId::random());
+    rig.scheduler.on_job_ended(rig.job, rig.now + 60 * SECOND);
+    assert_eq!(rig.scheduler.summaries(rig.now + 60 * SECOND).len(), 100);
+}
+
+#[test]
+fn a_job_that_came_back_on_a_new_stream_ends_as_that_one_does() {
+    let (mut scheduler, now) = (Scheduler::default(), Instant::now());
+    let (caller, id) = (Caller { user: UserId::random(), is_guest: false }, JobId::random());
+    for epoch in [1, 2] {
+        let start = Start { job: id.to_wire(), epoch, name: "job".into(), ..<_>::default() };
+        scheduler.on_job_started(JobKey(epoch), caller, start, now).unwrap();
+    }
+    for epoch in [2, 1] {
+        scheduler.on_job_ended(JobKey(epoch), now);
+        assert_eq!(scheduler.summaries(now)[0].state(), State::Ended);
+    }
 }
 
 #[test]

@@ -13,13 +13,13 @@ use super::{Action, JobKey, Scheduler};
 const GRANT_PATIENCE: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
-pub(super) struct Offers {
+pub(super) struct Grants {
     /// The jobs with tasks to spare, the one that has waited longest first.
     open: VecDeque<JobKey>,
     granted: Option<(JobKey, Instant)>,
 }
 
-impl Offers {
+impl Grants {
     pub fn set(&mut self, job: JobKey, has_spare: bool) {
         self.granted.take_if(|(holder, _)| *holder == job);
         self.open.retain(|other| *other != job);
@@ -34,8 +34,8 @@ impl Offers {
 impl Scheduler {
     /// Called after placing, so a slot that is still free has no other use.
     pub(super) fn grant(&mut self, now: Instant) {
-        self.offers.granted.take_if(|(_, until)| *until <= now);
-        if self.offers.granted.is_some() {
+        self.grants.granted.take_if(|(_, until)| *until <= now);
+        if self.grants.granted.is_some() {
             return;
         }
         let idle_for = |(place, job): (usize, &JobKey)| {
@@ -44,9 +44,9 @@ impl Scheduler {
                 self.hosts.free_slots() - excluded.map(|host| host.free_slots()).sum::<usize>();
             (idle > 0).then_some((place, *job, idle as u32))
         };
-        if let Some((place, job, idle)) = self.offers.open.iter().enumerate().find_map(idle_for) {
-            self.offers.open.remove(place);
-            self.offers.granted = Some((job, now + GRANT_PATIENCE));
+        if let Some((place, job, idle)) = self.grants.open.iter().enumerate().find_map(idle_for) {
+            self.grants.open.remove(place);
+            self.grants.granted = Some((job, now + GRANT_PATIENCE));
             self.actions.push(Action::ToClient(job, Frame::Grant(idle)));
         }
     }
