@@ -76,7 +76,8 @@ export class JobPanel {
     const { value: detail, error } = this.subject;
     const listed = grid.jobs.get(this.key);
     const job = listed?.state === "lost" ? listed : (detail ?? listed);
-    const cancel = job && isLive(job) && button("Cancel job", "cancel", {}, ".danger");
+    const isOpen = job && (isLive(job) || job.state === "broken");
+    const cancel = isOpen && button("Cancel job", "cancel", {}, ".danger");
     const header = panelHeader(job?.name ?? "Unknown job", job && jobState(job), cancel);
     const trouble =
       error && h("section", { "data-key": "trouble" }, h("p.notice.bad", {}, capital(error)));

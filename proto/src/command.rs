@@ -35,9 +35,11 @@ impl CommandResult {
         })
     }
 
-    /// Its standard output and error, as far as they ride in the result.
+    /// Its standard output and error, as far as they ride in the result and were not previewed.
     pub fn printed(&self) -> impl Iterator<Item = &[u8]> {
-        [&self.stdout, &self.stderr].into_iter().flatten().map(|extent| &*extent.inline)
+        [(&self.stdout, self.previewed_stdout), (&self.stderr, self.previewed_stderr)]
+            .into_iter()
+            .filter_map(|(extent, previewed)| extent.as_ref()?.inline.get(previewed as usize..))
     }
 }
 

@@ -12,7 +12,7 @@ use jinni_proto::{
     tenure::{CLIENT_LEAVE, CUSTODY, HOST_FENCE},
     v1::{
         Cancel, Exclusion, HostRef, JobPlan, JournalEntry, OpenLane, Outcome, Output, Policy,
-        Receipt, Reclaim, Requeued, Rerun, Results, Start, Task, Tasks, failure::Cause,
+        Receipt, Requeued, Rerun, Results, Start, Task, Tasks, failure::Cause,
         journal_entry::Entry, rerun::Charge, to_broker::Frame,
     },
 };
@@ -114,8 +114,7 @@ impl Flow {
         };
         self.doubted.extend(open.iter().map(|task| task.id).filter(|_| self.policy.is_guarded()));
         self.send(open, true);
-        let (wait_nanos, heard) = (wait.as_nanos() as u64, self.ledger.heard());
-        self.say(Frame::Reclaim(Reclaim { lane: LANE, wait_nanos, heard }));
+        self.say(Frame::Reclaim(self.ledger.reclaim(LANE, wait)));
     }
 
     /// Whether it could soon use more of the job's tasks.
@@ -211,7 +210,9 @@ impl Flow {
                 brief(&mut output.host);
                 let (id, host) = (output.task, output.host.clone());
                 self.record(Entry::Output(output));
-                if self.ledger.open.get(&id).is_some_and(|it| it.printed > PRINTED_BYTES) {
+                let printed = self.ledger.open.get(&id).map_or(0, |it| it.printed);
+                // A runner bounds each attempt's preview.
+                if printed > PRINTED_BYTES && !self.policy.previewed {
                     let limit = PRINTED_BYTES >> 20;
                     let reason = format!("it printed over {limit} MiB, a detached task's limit");
                     let name = host.as_ref().map_or("", |host| &host.name);

@@ -11,7 +11,7 @@ use std::{
 use futures::{Stream, StreamExt, TryStreamExt, future::join_all};
 use jinni_proto::{
     JobId, UserId,
-    v1::{Consignment, JobEnding, consignment::Part, job_summary::State},
+    v1::{Consignment, JobDetail, JobEnding, consignment::Part, job_summary::State},
 };
 use jinni_store::Courier;
 use parking_lot::Mutex;
@@ -79,14 +79,14 @@ impl Keeper {
     }
 
     /// Cancels one of a user's jobs, or else all of them, and returns once that is on the disk.
-    /// Returns whether any was running.
+    /// Returns whether any was running, or broken.
     pub async fn cancel(&self, user: UserId, job: Option<JobId>, reason: &str) -> bool {
         let mut jobs = self.all().await.unwrap_or_default();
         jobs.retain(|it| it.key.0 == user && job.is_none_or(|job| job == it.key.1));
-        jobs.retain(|job| job.standing.borrow().is_running());
+        jobs.retain(|job| job.standing.borrow().is_open());
         let cancel = async |job: &Arc<Kept>| {
             job.cancellation.send_replace(Some(reason.into()));
-            drop(job.standing.subscribe().wait_for(|it| !it.is_running()).await);
+            drop(job.standing.subscribe().wait_for(|it| !it.is_open()).await);
         };
         !join_all(jobs.iter().map(cancel)).await.is_empty()
     }
@@ -154,7 +154,7 @@ impl Keeper {
 
 impl Shelf {
     fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.stop.clone().run_until_cancelled_owned(work));
+        jinni_net::spawn(self.stop.clone().run_until_cancelled_owned(work));
     }
 
     async fn ready(&self) -> Result<(), Status> {
@@ -205,7 +205,12 @@ impl Shelf {
             Box::pin(self.run(&job, *resumed)).await;
         }
         let mut changes = job.standing.subscribe();
-        while self.jobs.lock().contains_key(&job.key) {
+        tokio::select! {
+            biased;
+            _ = changes.wait_for(|standing| standing.is_removed) => return,
+            () = Box::pin(end_if_broken(&job)) => {}
+        }
+        loop {
             let Some(expiry) = changes.borrow_and_update().expiry_unix_nanos else { return };
             match expiry.checked_sub(unix_nanos()).map(Duration::from_nanos) {
                 Some(rest) => _ = timeout(rest.min(EXPIRY_CHECK), changes.changed()).await,
@@ -227,27 +232,7 @@ impl Shelf {
             let reason = detail.waiting.pop().unwrap_or_default();
             return job.standing.send_modify(|standing| standing.break_down(reason));
         }
-        let ending = JobEnding {
-            detail: Some(detail),
-            journal_bytes: job.standing.borrow().journal_bytes,
-            expiry_unix_nanos: unix_nanos()
-                .saturating_add(keep.as_nanos().try_into().unwrap_or(u64::MAX)),
-        };
-        loop {
-            let (folder, record) = (job.folder.clone(), ending.clone());
-            // The ending counts the journal's last seal, which no commit has synced.
-            let write =
-                move || folder::sync(&folder.journal()).and_then(|()| folder.write_ending(record));
-            match off_thread(write).await {
-                Ok(()) => {
-                    job.standing.send_modify(|standing| standing.end(&ending));
-                    let folder = job.folder.clone();
-                    return off_thread(move || folder.drop_inputs()).await;
-                }
-                Err(cause) => job.report(folder::refusal(&cause)),
-            }
-            sleep(DISK_RETRY).await;
-        }
+        conclude(job, detail, keep).await;
     }
 
     async fn remove(&self, job: &Kept) -> io::Result<()> {
@@ -256,8 +241,50 @@ impl Shelf {
             Err(cause) if cause.kind() != io::ErrorKind::NotFound => return Err(cause),
             _ => self.jobs.lock().remove(&job.key),
         };
-        job.standing.send_modify(|standing| standing.expiry_unix_nanos = None);
+        job.standing.send_modify(|it| (it.expiry_unix_nanos, it.is_removed) = (None, true));
         Ok(())
+    }
+}
+
+/// A broken job stays as it is until somebody cancels it.
+async fn end_if_broken(job: &Kept) {
+    if !job.standing.borrow().is_open() {
+        return;
+    }
+    let mut cancellation = job.cancellation.subscribe();
+    let reason = cancellation.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
+    let folder = job.folder.clone();
+    let plan = off_thread(move || folder.plan()).await;
+    let keep = plan.map_or(KEPT_ONCE_COLLECTED, |plan| Duration::from_secs(plan.keep_seconds));
+    conclude(job, job.epitaph(reason.unwrap_or_default()), keep).await;
+}
+
+/// Puts a job's ending on the disk, however long that takes, and deletes its inputs.
+async fn conclude(job: &Kept, detail: JobDetail, keep: Duration) {
+    let ending = JobEnding {
+        detail: Some(detail),
+        journal_bytes: job.standing.borrow().journal_bytes,
+        expiry_unix_nanos: unix_nanos()
+            .saturating_add(keep.as_nanos().try_into().unwrap_or(u64::MAX)),
+    };
+    loop {
+        let (folder, record) = (job.folder.clone(), ending.clone());
+        // The ending counts the journal's last seal, which no commit has synced.
+        let write = move || {
+            if record.journal_bytes > 0 {
+                folder::sync(&folder.journal())?;
+            }
+            folder.write_ending(record)
+        };
+        match off_thread(write).await {
+            Ok(()) => {
+                job.standing.send_modify(|standing| standing.end(&ending));
+                let folder = job.folder.clone();
+                return off_thread(move || folder.drop_inputs()).await;
+            }
+            Err(cause) => job.report(folder::refusal(&cause)),
+        }
+        sleep(DISK_RETRY).await;
     }
 }
 

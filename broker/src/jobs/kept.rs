@@ -35,6 +35,7 @@ pub(super) struct Standing {
     pub trouble: Option<String>,
     /// Present once it has an ending on the disk.
     pub expiry_unix_nanos: Option<u64>,
+    pub is_removed: bool,
 }
 
 #[derive(Clone, Default)]
@@ -60,6 +61,11 @@ impl Tally {
 impl Standing {
     pub fn is_running(&self) -> bool {
         self.base.state() == State::Running
+    }
+
+    /// Whether it is running, or is broken and so would be tried again at the next start.
+    pub fn is_open(&self) -> bool {
+        self.expiry_unix_nanos.is_none() && !self.is_removed
     }
 
     pub fn summary(&self) -> JobSummary {
@@ -90,7 +96,7 @@ impl Standing {
         self.expiry_unix_nanos = Some(ending.expiry_unix_nanos);
     }
 
-    /// Its files stay as they are, for somebody to mend, collect from or remove.
+    /// Its files stay as they are, for somebody to mend, collect from, cancel or remove.
     pub fn break_down(&mut self, reason: String) {
         tracing::error!("a detached job cannot go on: {reason}");
         self.base.set_state(State::Broken);
@@ -98,11 +104,15 @@ impl Standing {
     }
 
     fn read(&mut self, folder: &Folder) -> Result<Option<Resumed>, Fault> {
-        let plan = folder.plan()?;
-        self.describe(&plan);
-        let path = folder.journal();
-        let mut journal = Reader::open(&path)?;
-        if let Some(ending) = folder.ending()? {
+        let (plan, path) = (folder.plan().inspect(|plan| self.describe(plan)), folder.journal());
+        let ending = folder.ending()?;
+        // It was cancelled because these files cannot be read.
+        if let Some(ending) = ending.as_ref().filter(|ending| ending.journal_bytes == 0) {
+            self.end(ending);
+            return Ok(None);
+        }
+        let (plan, mut journal) = (plan?, Reader::open(&path)?);
+        if let Some(ending) = ending {
             self.end(&ending);
             folder.drop_inputs();
             if fs::metadata(&path).map_err(Fault::at(&path))?.len() >= ending.journal_bytes {
@@ -167,6 +177,14 @@ impl Kept {
             Some(detail) => JobDetail { summary, ..detail },
             None => JobDetail { summary, waiting, failures, ..JobDetail::default() },
         })
+    }
+
+    /// All that is to be remembered of a broken job that has been cancelled.
+    pub fn epitaph(&self, reason: String) -> JobDetail {
+        let standing = self.standing.borrow();
+        let summary = Some(JobSummary { state: State::Cancelled.into(), ..standing.summary() });
+        let waiting = std::iter::once(reason).chain(standing.trouble.clone()).collect();
+        JobDetail { summary, waiting, failures: standing.tally.failures.to_vec(), ..<_>::default() }
     }
 
     /// A commit is done.

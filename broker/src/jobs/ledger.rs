@@ -1,10 +1,10 @@
 //! What a journal's entries add up to. Its size goes with the tasks that are out, not with the job.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
 use jinni_proto::v1::{
-    FailedTask, Heard, HostRef, HostShare, JobPlan, JournalEntry, Policy, Rerun, Results,
+    FailedTask, HostRef, HostShare, JobPlan, JournalEntry, Policy, Reclaim, Rerun, Results,
     journal_entry::Entry, rerun::Charge,
 };
 use rustc_hash::FxHashMap;
@@ -76,7 +76,8 @@ impl Ledger {
             Entry::Output(output) => {
                 self.open.entry(output.task).and_modify(|it| it.printed += output.cost() as u64);
                 self.hear(output.host.as_deref(), output.serial);
-                if let Some(host) = output.host.as_ref().filter(|_| output.first) {
+                let is_followed = output.first && self.policy.listened;
+                if let Some(host) = output.host.as_ref().filter(|_| is_followed) {
                     self.followed.insert(output.task, Bytes::copy_from_slice(&host.id));
                 }
             }
@@ -89,16 +90,9 @@ impl Ledger {
         self.released == self.tasks && self.open.is_empty()
     }
 
-    pub fn heard(&self) -> Vec<Heard> {
-        let heard = self.hosts.iter().filter(|(_, host)| host.serial != 0);
-        let followed = |id| self.followed.iter().filter(|it| it.1 == id).map(|it| *it.0).collect();
-        heard
-            .map(|(id, host)| Heard {
-                host: id.clone(),
-                serial: host.serial,
-                followed: followed(id),
-            })
-            .collect()
+    pub fn reclaim(&self, lane: u64, wait: Duration) -> Reclaim {
+        let heard = self.hosts.iter().map(|(id, host)| (id, host.serial));
+        Reclaim::new(lane, wait, heard, self.followed.iter())
     }
 
     pub fn shares(&self) -> Vec<HostShare> {

@@ -1,20 +1,23 @@
 //! A job's files under torn writes and damage, and its flow across a restart.
 
-use std::{fs, path::Path, sync::Arc};
+use std::{fs, path::Path, sync::Arc, time::Duration};
 
 use futures::TryStreamExt;
+use jinni_lookup::{Discovery, DiscoveryOptions};
+use jinni_net::{Dialer, Identity};
 use jinni_proto::{
     BlobId, JobId, UserId,
     v1::{
-        CollectJob, HostRef, JobPlan, Outcome, Output, Policy, Results, Start, Task, Tasks,
-        consignment::Part, failure::Cause, job_summary::State, journal_entry::Entry,
-        to_broker::Frame,
+        CollectJob, Consignment, HostRef, JobDetail, JobPlan, Outcome, Output, Policy, Results,
+        Start, Task, Tasks, consignment::Part, failure::Cause, job_summary::State,
+        journal_entry::Entry, to_broker::Frame,
     },
 };
+use jinni_store::Courier;
 use tempfile::TempDir;
 
 use super::{
-    collect,
+    Keeper, collect,
     flow::Flow,
     folder::{Folder, Key},
     intake::Draft,
@@ -22,13 +25,14 @@ use super::{
     kept::Kept,
     ledger::Ledger,
 };
-use crate::Caller;
+use crate::{Broker, Caller};
 
 const TASKS: u64 = 12;
 
 fn plan(policy: Policy) -> JobPlan {
     let start = Start { job: JobId::random().to_wire(), name: "test".into(), ..Start::default() };
-    JobPlan { start: Some(start), policy: Some(policy), tasks: TASKS, ..JobPlan::default() }
+    let (start, policy) = (Some(start), Some(policy));
+    JobPlan { start, policy, tasks: TASKS, keep_seconds: 3600, ..JobPlan::default() }
 }
 
 fn tasks() -> Vec<Task> {
@@ -212,6 +216,56 @@ fn nothing_from_a_host_is_recorded_or_receipted_ahead_of_a_result_that_is_being_
     flow.on_fetched(host(), &[]);
     let serial = |frame| if let Frame::Receipt(it) = frame { it.serial } else { 0 };
     assert_eq!(Vec::from_iter(flow.step().frames.into_iter().map(serial)), [1, 2]);
+}
+
+/// The keeper of a broker that has no hosts.
+fn keeper(root: &Path) -> Keeper {
+    let dialer = Dialer::new(Identity::solitary().unwrap());
+    let broker = Broker::start(&Discovery::start(dialer.clone(), DiscoveryOptions::default()));
+    Keeper::start(root.into(), broker, Box::new(move |_| Courier::new(dialer.clone(), None)))
+}
+
+#[tokio::test]
+async fn a_broken_job_can_be_cancelled_and_stays_so_even_if_it_is_mended() {
+    for (file, succeeded) in [("journal", 0), ("journal", 3), ("plan", 0)] {
+        let (root, key, folder, ends) = half_done();
+        let (path, place) = (folder.0.join(file), *ends[..succeeded as usize].last().unwrap_or(&0));
+        let whole = fs::read(&path).unwrap();
+        fs::write(&path, [&whole[..place + 8], &[0; 4], &whole[place + 12..]].concat()).unwrap();
+        let keeper = keeper(root.path());
+        let job = keeper.get(key).await.unwrap().unwrap();
+        assert_eq!(job.standing.borrow().summary().state(), State::Broken);
+        assert!(keeper.cancel(key.0, Some(key.1), "enough").await);
+        for bytes in [fs::read(&path).unwrap(), whole] {
+            fs::write(&path, bytes).unwrap();
+            let (job, resumed) = Kept::load(key, folder.clone());
+            let JobDetail { summary, waiting, .. } = job.detail().unwrap();
+            let summary = summary.unwrap();
+            assert_eq!((summary.state(), summary.succeeded), (State::Cancelled, succeeded));
+            assert!(resumed.is_none() && waiting[0] == "enough" && waiting[1].contains("damaged"));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_job_is_deleted_once_its_results_have_been_kept_for_the_stated_time() {
+    let root = TempDir::new().unwrap();
+    let (keeper, caller) =
+        (keeper(root.path()), Caller { user: UserId::random(), is_guest: false });
+    let mut keys = Vec::new();
+    for keep_seconds in [3600, 1] {
+        let parts = [Part::Plan(JobPlan { keep_seconds, ..plan(Policy::default()) }), Part::End(0)];
+        let parts = futures::stream::iter(parts.map(|part| Ok(Consignment { part: Some(part) })));
+        keys.push(keeper.accept(caller, parts).await.unwrap());
+    }
+    let expiry = async {
+        while keeper.get(keys[1]).await.unwrap().is_some() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), expiry).await.unwrap();
+    assert!(keeper.get(keys[0]).await.unwrap().is_some());
+    assert!(keys.iter().map(|key| Folder::of(root.path(), *key).0.exists()).eq([true, false]));
 }
 
 /// The sample must never be made anew: a later format gets a folder of its own beside it.

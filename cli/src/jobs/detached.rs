@@ -1,18 +1,15 @@
-//! `jinni run --detach`, and reading such a job back.
+//! `jinni run --detach`, and fetching such a job.
 
 use std::{
-    io::{self, IsTerminal, Write},
+    io::{self, Write},
     time::Duration,
 };
 
 use anyhow::{bail, ensure};
-use futures::{
-    FutureExt, StreamExt,
-    executor::{block_on, block_on_stream},
-};
+use futures::{FutureExt, StreamExt, executor::block_on};
 use jinni::{
     Grid,
-    command::{Command, Report, Stream},
+    command::{Command, Report},
     jobs::{DetachOptions, EndedCommand, Job, Jobs},
 };
 
@@ -104,64 +101,4 @@ pub fn fetch(jobs: &Jobs, job: &Job) -> anyhow::Result<u8> {
         block_on(jobs.mark_collected(job))?;
     }
     Ok(status)
-}
-
-pub fn logs(jobs: &Jobs, job: &Job, follow: bool) -> anyhow::Result<()> {
-    let collection = match follow {
-        true => block_on(jobs.collect(job))?,
-        false => block_on(jobs.recorded(job))?,
-    };
-    let printed = if collection.has_commands() {
-        block_on_stream(collection.commands()).try_for_each(|report| {
-            match report? {
-                EndedCommand { result: Ok(output), .. } => {
-                    output.stdout().copy_to(&mut Shown(Stream::Stdout))?;
-                    output.stderr().copy_to(&mut Shown(Stream::Stderr))?;
-                }
-                EndedCommand { index, result: Err(error), .. } => {
-                    eprintln!("jinni: task {index} has no output: {error}");
-                }
-            }
-            anyhow::Ok(())
-        })
-    } else {
-        block_on_stream(collection.printed()).try_for_each(|printed| {
-            let (stream, data) = printed?;
-            Ok(Shown(stream).write_all(&data)?)
-        })
-    };
-    match printed {
-        Err(error) if matches!(error.downcast_ref(), Some(jinni::Error::Aborted(_))) => Ok(()),
-        printed => printed,
-    }
-}
-
-/// Passes other people's output on: exactly, but as mere text to a terminal.
-pub struct Shown(pub Stream);
-
-impl Write for Shown {
-    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
-        fn show(mut sink: impl Write + IsTerminal, data: &[u8]) -> io::Result<()> {
-            match sink.is_terminal() {
-                true => {
-                    write!(
-                        sink,
-                        "{}",
-                        jinni_proto::escape(&String::from_utf8_lossy(data), &['\n', '\t'])
-                    )
-                }
-                false => sink.write_all(data),
-            }?;
-            sink.flush()
-        }
-        match self.0 {
-            Stream::Stdout => show(io::stdout(), data),
-            Stream::Stderr => show(io::stderr(), data),
-        }
-        .map(|()| data.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }

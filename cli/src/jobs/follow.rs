@@ -1,22 +1,16 @@
 //! Following a job to its end, from one broker to the next.
 
 use std::{
-    io::Write,
     thread::sleep,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, bail};
 use futures::executor::block_on;
-use jinni::{
-    command::Stream,
-    jobs::{Job, Jobs, State},
-};
+use jinni::jobs::{Job, Jobs, State};
 use jinni_proto::v1::{JobDetail, job_summary};
 
-use super::detached::Shown;
-
-const POLL: Duration = Duration::from_millis(200);
+pub const POLL: Duration = Duration::from_millis(200);
 /// A job whose broker is lost comes to another well within this, if its client lives.
 const MOVE_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -41,29 +35,12 @@ pub fn wait(jobs: &Jobs, mut job: Job) -> anyhow::Result<()> {
     }
 }
 
-pub fn logs(jobs: &Jobs, mut job: Job, follow: bool) -> anyhow::Result<()> {
-    let mut offset = 0;
-    loop {
-        let JobDetail { output, output_offset, .. } = refresh(jobs, &mut job, &mut offset)?;
-        if output_offset > offset {
-            let missed = output_offset - offset;
-            eprintln!("jinni: {missed} bytes are left out; a broker keeps the last 64 KiB");
-        }
-        offset = output_offset + output.len() as u64;
-        Shown(Stream::Stdout).write_all(&output)?;
-        if !follow || has_ended(&job) {
-            return Ok(());
-        }
-        sleep(POLL);
-    }
-}
-
-fn has_ended(job: &Job) -> bool {
+pub fn has_ended(job: &Job) -> bool {
     matches!(job.state(), State::Ended | State::Cancelled | State::Broken)
 }
 
 /// Asks the job's broker, or the one that it has moved to, whose output begins anew.
-fn refresh(jobs: &Jobs, job: &mut Job, output_from: &mut u64) -> anyhow::Result<JobDetail> {
+pub fn refresh(jobs: &Jobs, job: &mut Job, output_from: &mut u64) -> anyhow::Result<JobDetail> {
     let (deadline, mut is_told) = (Instant::now() + MOVE_PATIENCE, false);
     loop {
         let trouble = match block_on(jobs.show(job, *output_from)) {

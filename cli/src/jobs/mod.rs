@@ -2,6 +2,7 @@
 
 mod detached;
 mod follow;
+mod logs;
 pub mod view;
 
 use std::io::{self, Write};
@@ -91,14 +92,10 @@ pub fn manage(args: JobArgs) -> anyhow::Result<u8> {
             }
         }
         Action::Wait => follow::wait(&jobs, job)?,
-        Action::Logs { follow } if job.summary.detached => detached::logs(&jobs, &job, follow)?,
-        Action::Logs { follow } => follow::logs(&jobs, job, follow)?,
+        Action::Logs { follow } if job.summary.detached => logs::of_detached(&jobs, &job, follow)?,
+        Action::Logs { follow } => logs::of_attached(&jobs, job, follow)?,
         Action::Fetch => return detached::fetch(&jobs, &job),
         Action::Remove => block_on(jobs.remove(&job))?,
-        Action::Cancel if job.state() == jinni::jobs::State::Broken => anyhow::bail!(
-            "the job is broken, and its broker tries it again at each start; `jinni job {} remove` ends that",
-            job.id.short()
-        ),
         Action::Cancel => {
             if !block_on(jobs.cancel(&job))? {
                 eprintln!("Job {} had already ended.", job.id.short());

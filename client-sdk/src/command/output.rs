@@ -140,6 +140,17 @@ impl CommandOutput {
         &self.streams[1]
     }
 
+    /// Its standard output and error, less what a detached job's log has shown as a preview.
+    #[doc(hidden)]
+    pub fn unpreviewed(&self) -> [Contents; 2] {
+        let previewed = [self.message.previewed_stdout, self.message.previewed_stderr];
+        [0, 1].map(|stream| {
+            let Contents(content, range) = &self.streams[stream];
+            let start = range.start.saturating_add(previewed[stream]).min(range.end);
+            Contents(content.clone(), start..range.end)
+        })
+    }
+
     /// A file that it returned, by the path that the command gave it.
     pub fn file(&self, path: impl AsRef<Path>) -> Option<&Contents> {
         self.entries().find(|(name, ..)| *name == path.as_ref())?.1

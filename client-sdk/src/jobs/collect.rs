@@ -51,6 +51,16 @@ pub struct EndedCommand {
     pub result: Result<CommandOutput, Error>,
 }
 
+/// What [`Collection::log`] says of a command.
+#[doc(hidden)]
+#[derive(Debug)]
+pub enum Logged {
+    /// It has printed this, which its result will have too.
+    Preview(command::Stream, crate::Bytes),
+    /// It has ended.
+    Result(Result<Box<CommandOutput>, Error>),
+}
+
 impl Jobs {
     /// All that a detached job has recorded and will record. It waits for the job's end, and for
     /// its broker if that goes down.
@@ -171,6 +181,33 @@ impl Collection {
                     Err(error) => Err(error),
                 };
                 return Some((printed, this));
+            }
+        }))
+    }
+
+    /// The previews of its commands' output, and their results.
+    #[doc(hidden)]
+    pub fn log(mut self) -> impl Stream<Item = Result<(u64, Logged), Error>> + Unpin {
+        use command::Stream::{Stderr, Stdout};
+        self.replay.tell_events();
+        Box::pin(stream::unfold(self, |mut this| async move {
+            loop {
+                let logged = match this.next().await? {
+                    Ok((id, News::Event(EventKind::Stdout(it)))) => {
+                        (id, Logged::Preview(Stdout, it))
+                    }
+                    Ok((id, News::Event(EventKind::Stderr(it)))) => {
+                        (id, Logged::Preview(Stderr, it))
+                    }
+                    Ok((id, News::Ended(outcome))) => {
+                        this.replay.tasks.remove(&id);
+                        let value = this.value(&command::REGISTRATION, outcome).await;
+                        (id, Logged::Result(value.and_then(CommandOutput::decode).map(Box::new)))
+                    }
+                    Ok(_) => continue,
+                    Err(error) => return Some((Err(error), this)),
+                };
+                return Some((Ok(logged), this));
             }
         }))
     }

@@ -138,8 +138,12 @@ impl Grid {
         }
         Ok(JobPlan {
             filter: spec.filter.clone(),
-            // A command's output comes whole, in its result.
-            policy: Some(Policy { listened: !is_command, ..spec.policy.clone() }),
+            // A command's output comes whole, in its result, and a preview before that.
+            policy: Some(Policy {
+                listened: !is_command,
+                previewed: is_command,
+                ..spec.policy.clone()
+            }),
             retries: spec.retries,
             keep_seconds: options.keep.as_secs(),
             note: options.note.clone().into(),

@@ -44,7 +44,7 @@ use tonic::Status;
 use self::brokers::{Brokers, Survey};
 pub use self::{
     brokers::Unanswered,
-    collect::{Collection, EndedCommand},
+    collect::{Collection, EndedCommand, Logged},
     detach::DetachOptions,
     job::{Counts, Job, State},
 };

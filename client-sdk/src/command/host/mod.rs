@@ -2,6 +2,7 @@
 
 mod cargo;
 mod launcher;
+mod preview;
 mod scratch;
 mod setup;
 mod spawn;
@@ -27,6 +28,7 @@ use rustix::process::{getpid, set_child_subreaper};
 use self::{
     cargo::{Cargo, Dock, Spool},
     launcher::{Launcher, Order, SHELL},
+    preview::Preview,
     scratch::Scratch,
     setup::Setups,
     watch::{Cut, Ending, Watcher},
@@ -135,17 +137,30 @@ impl Executor {
             (policy.timeout_nanos > 0).then(|| Duration::from_nanos(policy.timeout_nanos));
         let returns: Vec<_> =
             command.returns.iter().map(|it| folder.join(as_path(&it.path))).collect();
+        let emit = |stream: usize, data: &[u8]| {
+            let (kind, data) = ([Kind::Stdout, Kind::Stderr][stream].into(), data.to_vec().into());
+            station.emit(Output { task: id, kind, data, ..Output::default() });
+        };
+        let mut preview = policy.previewed.then(|| Preview::new(Instant::now()));
         let mut result = self.processes.run(&order, timeout, &returns, |stream, data| {
+            if let Some(preview) = &mut preview {
+                preview.hear(stream, data);
+                preview.send_if_due(Instant::now(), emit);
+            }
+            if data.is_empty() {
+                return Ok(());
+            }
             if !policy.listened {
                 return spools[stream]
                     .write(data, dock)
                     .inspect_err(|_| spools[stream].cut_short());
             }
             has_printed |= stream == 0;
-            let (kind, data) = ([Kind::Stdout, Kind::Stderr][stream].into(), data.to_vec().into());
-            station.emit(Output { task: id, kind, data, ..Output::default() });
+            emit(stream, data);
             Ok(())
         })?;
+        [result.previewed_stdout, result.previewed_stderr] =
+            preview.map_or([0; 2], |preview| preview.sent.map(|bytes| bytes as u64));
         result.host.clone_from(&station.setup.host_name);
         let is_repeatable = !policy.at_most_once && !has_printed && spools[0].is_empty();
         if let Some(lack) = lack(&result).filter(|_| is_repeatable) {
@@ -224,7 +239,7 @@ impl Processes {
                     last_words.extend(&data[data.len().saturating_sub(LAST_WORDS_BYTES)..]);
                     last_words.drain(..last_words.len().saturating_sub(LAST_WORDS_BYTES));
                 }
-                if data.is_empty() { Ok(()) } else { hear(stream, data) }
+                hear(stream, data)
             });
         let Ending { status, cut_short } = ending.map_err(|it| Refusal::Invalid(it.to_string()))?;
         let mut result = CommandResult {

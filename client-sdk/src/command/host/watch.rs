@@ -68,6 +68,7 @@ impl Watcher {
     }
 
     /// `hear` gets what comes from each pipe, with the pipe's index. Its error kills the command.
+    /// It also gets nothing now and then, so that it can keep time.
     /// `returns` are the files and folders that must be whole when it has ended.
     pub fn follow(
         &mut self,
@@ -106,6 +107,7 @@ impl Watcher {
                 continue;
             }
             glanced = now;
+            let _ = hear(0, &[]);
             let has_children = watch.reap(false);
             let unread = || pipes.iter().flatten().flat_map(ioctl_fionread).sum::<u64>();
             own_bytes = own_bytes.or_else(|| watch.exited.map(|_| heard + unread()));
