@@ -27,6 +27,8 @@ use crate::{Error, error::inert};
 pub(super) const LINGER: Duration = Duration::from_secs(5);
 /// For a broker that has accepted the connection to accept the job.
 pub(super) const GREETING_PATIENCE: Duration = Duration::from_secs(2);
+/// A program's end waits this long for a broker that has fallen silent.
+const PARTING_PATIENCE: Duration = Duration::from_millis(500);
 
 pub(super) struct Session {
     pub broker: Option<ServiceId>,
@@ -159,6 +161,14 @@ impl Session {
             sleep(LINGER).await;
             drop(self);
         });
+    }
+
+    /// Ends the stream with this frame, and waits a moment for the broker to have read it.
+    pub async fn part_with(mut self, last: Frame) {
+        self.send(last);
+        drop(self.outbox);
+        let _ =
+            timeout(PARTING_PATIENCE, async { while self.frames.next().await.is_ok() {} }).await;
     }
 
     pub fn send(&mut self, frame: Frame) {

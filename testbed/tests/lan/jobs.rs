@@ -147,3 +147,32 @@ fn a_detached_command_is_adopted_after_its_broker_is_killed_even_if_it_runs_at_m
         assert_eq!(fs::read_to_string(board.join("starts")).unwrap(), "\n", "{option}");
     }
 }
+
+#[test]
+#[ignore = "second tier: needs network namespaces"]
+fn the_log_of_a_detached_command_has_each_line_once_and_while_it_runs() {
+    let office = Office::new();
+    let (desk, gate) = (&office.desk, office.a.folder().join("gate"));
+    let script = r#"echo early; until test -e "$0"; do sleep 0.05; done; echo late"#;
+    let job = ["run", "--detach", "--", "sh", "-c", script, ":::", gate.to_str().unwrap()];
+    let id = desk.jinni(&job).succeed().stdout;
+    let job = |action: &[&str]| desk.jinni(&[&["job", id.trim()], action].concat());
+    let follower = job(&["logs", "-f"]);
+    wait_until("the first line", || follower.stdout() == "early\n");
+    assert_eq!(job(&["logs"]).succeed().stdout, "early\n");
+    fs::write(&gate, "").unwrap();
+    assert_eq!(follower.succeed().stdout, "early\nlate\n");
+    for action in ["logs", "fetch"] {
+        assert_eq!(job(&[action]).succeed().stdout, "early\nlate\n");
+    }
+}
+
+#[test]
+#[ignore = "second tier: needs network namespaces"]
+fn a_short_job_counts_its_direct_commands_and_a_bad_exit_as_a_failure() {
+    let office = Office::new();
+    for (command, count) in [("true", "succeeded"), ("false", "failed")] {
+        office.desk.jinni(&["run", "--nonall", command]).wait();
+        wait_for_job(&office.desk, |job| job[count] == 1 && job["tasks"] == 1);
+    }
+}

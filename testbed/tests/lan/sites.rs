@@ -59,6 +59,19 @@ fn a_host_behind_nat_computes_gets_its_data_and_takes_direct_calls() {
     let image = ["image", "in.ppm", "out.ppm", "blur=2", "--where", "name == 'far'"];
     desk.jinni(&image).succeed();
 
+    fs::write(desk.folder().join("large"), vec![7; 3_000_000]).unwrap();
+    for detach in [&[][..], &["--detach"]] {
+        let options = ["--where", "name == 'far'", "--transfer", "--return", "{}.out", "--shell"];
+        let command = ["--", "cp {} {}.out; echo $JINNI_HOST", ":::", "large"];
+        let mut said =
+            desk.jinni(&[&["run"], detach, &options, &command].concat()).succeed().stdout;
+        if !detach.is_empty() {
+            said = desk.jinni(&["job", said.trim(), "fetch"]).succeed().stdout;
+        }
+        assert_eq!(said, "far\n");
+        desk.start("sh", &["-c", "cmp large large.out && rm large.out"]).succeed();
+    }
+
     server.signal(Signal::KILL);
     server.wait();
     compute(&far);

@@ -15,10 +15,12 @@ use jinni_lookup::{CacheEvents, Discovery};
 use jinni_net::clock;
 use jinni_proto::{ServiceId, v1::to_broker::Frame};
 use rustc_hash::FxHashMap;
+use scopeguard::ScopeGuard;
 use tonic::Status;
 
 use super::{
     Command, Desk, Engine,
+    engine::Spawner,
     flow::{Flow, Terms},
     output::{Printer, notice},
     route::Route,
@@ -35,6 +37,7 @@ pub(super) struct Job {
     route: Arc<Route>,
     /// For handles in results, which outlive the job.
     engine: Weak<Engine>,
+    spawner: Spawner,
     /// The only host, in direct mode.
     host: Option<ServiceId>,
     flows: FxHashMap<u64, Flow>,
@@ -59,6 +62,7 @@ pub(super) struct Job {
 
 impl Job {
     pub fn new(desk: Arc<Desk>, engine: &Arc<Engine>, host: Option<ServiceId>) -> Self {
+        let spawner = engine.spawner().clone();
         let (route, engine) = (engine.route.clone(), Arc::downgrade(engine));
         let (flows, touched, host_changes, offered, printer, told) = Default::default();
         let (transfers, epoch, parting) = (Transfers::new(route.courier.clone()), 0, clock::now());
@@ -66,6 +70,7 @@ impl Job {
             desk,
             route,
             engine,
+            spawner,
             host,
             transfers,
             epoch,
@@ -114,7 +119,7 @@ impl Job {
             opened.iter().for_each(|session| self.on_slots(session.slots));
             let outcome = opened.as_ref().map(drop).map_err(Error::clone);
             started.take().map(|started| started.send(outcome));
-            let mut session = match opened {
+            let session = match opened {
                 Ok(session) => session,
                 Err(error @ Error::Aborted(_)) => return error,
                 Err(error) => {
@@ -122,7 +127,9 @@ impl Job {
                     continue;
                 }
             };
+            let mut session = scopeguard::guard(session, self.farewell());
             let Err(status) = self.converse(&mut session).await;
+            let session = ScopeGuard::into_inner(session);
             (self.offered, self.parting, patience) = (None, clock::now(), OUTAGE_PATIENCE);
             let refused = refusal(&status);
             if let Some(error @ Error::Aborted(_)) = refused {
@@ -163,6 +170,18 @@ impl Job {
                 biased;
                 opened = &mut opening => return Some(opened),
                 () = desk.bell.notified(), if had_tasks && !is_needed => if !self.has_work() { return None },
+            }
+        }
+    }
+
+    /// What becomes of the stream when the program drops the job: its broker hears of the last
+    /// tasks that went straight to hosts.
+    fn farewell(&self) -> impl FnOnce(Session) + use<> {
+        let (route, spawner, is_root) = (self.route.clone(), self.spawner.clone(), self.is_root());
+        move |session| {
+            if is_root && route.bypass.is_used() {
+                let parting = session.part_with(Frame::Bypassed(route.bypass.take()));
+                spawner.tracker.spawn_on(parting, &spawner.runtime);
             }
         }
     }

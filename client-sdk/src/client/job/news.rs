@@ -65,7 +65,9 @@ impl Job {
 
     async fn on_results(&mut self, results: Results) {
         let lane = results.lane;
-        self.host.inspect(|host| self.route.bypass.note(*host, &results));
+        if let (Some(host), Some(flow)) = (self.host, self.flows.get(&lane)) {
+            self.route.bypass.note(host, &results, &flow.spec.policy);
+        }
         self.printer.finish(lane, &results.outcomes).await;
         self.touched.push(lane);
         let (Some(flow), engine) = (self.flows.get_mut(&lane), &self.engine) else { return };
