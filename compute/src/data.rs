@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::future::OptionFuture;
+use jinni_net::spawn;
 use jinni_proto::{BlobId, UserId};
 use jinni_store::{Pin, Store};
 use parking_lot::Mutex;
@@ -16,7 +17,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(50);
 pub(crate) struct Datum {
     pub pin: Pin,
     stage: Arc<Mutex<Stage>>,
-    _waiter: Option<AbortOnDropHandle<Option<()>>>,
+    _waiter: Option<AbortOnDropHandle<()>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,7 +74,7 @@ impl Depot {
         let pin = self.store.pin(user, blob);
         let is_whole = pin.is_whole();
         let stage = Arc::new(Mutex::new(if is_whole { Stage::Ready } else { Stage::Unprepared }));
-        let wait = || tokio::spawn(self.clone().wait(lane, pin.clone(), stage.clone()));
+        let wait = || spawn(self.clone().wait(lane, pin.clone(), stage.clone()));
         let _waiter = (!is_whole).then(wait).map(AbortOnDropHandle::new);
         Arc::new(Datum { pin, stage, _waiter })
     }

@@ -1,10 +1,4 @@
-//! What a host takes on no guest's word: who it is on its own stream of work, and what its runner
-//! has left in a folder.
-
-use std::{
-    fs, io,
-    path::{Path, PathBuf},
-};
+//! What a host takes on no guest's word, and keeps from it, on the guest's own stream of work.
 
 use jinni_proto::{
     UserId,
@@ -40,43 +34,11 @@ pub(crate) fn censor(mut reply: FromHost) -> Option<FromHost> {
     Some(reply)
 }
 
-/// Moves the file that a runner has `left`, if it has, to where only the host can write.
-///
-/// It could be a link to one of the host's own files, or become one after a look. So the look
-/// comes after the move.
-pub(crate) fn take_file(left: &Path, taken: PathBuf, size: u64) -> io::Result<Option<PathBuf>> {
-    match fs::rename(left, &taken) {
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
-        moved => moved?,
-    }
-    let facts = taken.symlink_metadata()?;
-    if !facts.is_file() || facts.len() != size {
-        return Err(io::Error::other("it is not a plain file of the stated size"));
-    }
-    Ok(Some(taken))
-}
-
 #[cfg(test)]
 mod tests {
     use jinni_proto::v1::{AdmitLane, Claim, Policy};
 
     use super::*;
-
-    #[test]
-    fn only_a_plain_file_of_the_stated_size_is_a_result() {
-        let folder = tempfile::tempdir().unwrap();
-        let [left, taken, secret] = ["left", "taken", "secret"].map(|it| folder.path().join(it));
-        let take = |size| take_file(&left, taken.clone(), size);
-        assert_eq!(take(6).unwrap(), None);
-        // A link is as long as the name in it.
-        fs::write(secret, "secret").unwrap();
-        std::os::unix::fs::symlink("secret", &left).unwrap();
-        assert!(take(6).is_err());
-        fs::write(&left, "result").unwrap();
-        assert!(take(1).is_err());
-        fs::write(&left, "result").unwrap();
-        assert_eq!(take(6).unwrap(), Some(taken));
-    }
 
     #[test]
     fn a_guest_cannot_say_who_it_is_or_go_first() {

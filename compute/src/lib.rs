@@ -3,6 +3,7 @@
 mod confine;
 mod custody;
 mod data;
+mod dock;
 mod facts;
 mod family;
 mod gpus;
@@ -13,6 +14,7 @@ mod lane;
 mod litter;
 mod platform;
 mod process;
+mod reader;
 mod runner;
 mod service;
 mod turnstile;

@@ -4,16 +4,16 @@ use std::{
     collections::VecDeque,
     fs, io,
     os::unix::{ffi::OsStringExt, process::ExitStatusExt},
-    path::{Path, PathBuf},
+    path::Path,
     process::ExitStatus,
     sync::Arc,
     time::Instant,
 };
 
 use bytes::Bytes;
-use jinni_net::{Outbox, Role, Tunnel, clock};
+use jinni_net::{Outbox, Role, Tunnel, clock, spawn};
 use jinni_proto::{
-    BlobId, batches,
+    batches,
     v1::{Policy, RunnerSetup, Tasks, ToRunner, failure::Cause, to_runner::Frame},
 };
 use jinni_store::Store;
@@ -24,13 +24,13 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     ComputeOptions, Custody, Surroundings, Turnstile,
     confine::Bounds,
+    dock::Dock,
     gpus::Gpus,
-    guest,
     host::LaneKey,
     lane::{Code, Held, Lane},
     litter,
-    process::{Process, Reporter},
-    wire,
+    process::Process,
+    reader::Reporter,
 };
 
 /// How much of a task's last output is quoted when it crashes.
@@ -51,6 +51,7 @@ pub(crate) struct Runner {
     /// Whether its command is stopped, for want of leave.
     pub is_halted: bool,
     pub process: Pid,
+    pub dock: Dock,
     pub is_ready: bool,
     /// Holds back the reading of its output while its lane has no credit, and says since when.
     pub pause: Option<(oneshot::Sender<()>, Instant)>,
@@ -62,7 +63,6 @@ pub(crate) struct Runner {
     has_answered: bool,
     /// The end of what was written under one ticket, or before any.
     tail: (Option<u64>, Vec<u8>),
-    results_folder: PathBuf,
     turnstile: Arc<Turnstile>,
     outbox: Outbox<ToRunner>,
     _dismiss: oneshot::Sender<()>,
@@ -91,10 +91,9 @@ impl Runner {
         now: Instant,
     ) -> io::Result<Self> {
         let scratch = tempfile::tempdir_in(options.scratch())?;
-        let [working_folder, results_folder, home] =
-            ["work", "results", "home"].map(|it| scratch.path().join(it));
+        let [working_folder, home] = ["work", "home"].map(|it| scratch.path().join(it));
         fs::create_dir(&working_folder)?;
-        fs::create_dir(&results_folder)?;
+        let dock = Dock::create(scratch.path(), lane.code.is_guest)?;
         let turnstile = Arc::new(Turnstile::create()?);
         let code = lane.code;
         let (tunnel, mouth) = Tunnel::pair()?;
@@ -106,7 +105,7 @@ impl Runner {
         }
         let bounds = Bounds {
             readable: &[&executable, &blobs],
-            writable: &[&working_folder, &results_folder, &home, &setups],
+            writable: &[&working_folder, &dock.folder, &home, &setups],
             home: &home,
             private: &options.folder,
         };
@@ -126,7 +125,7 @@ impl Runner {
         let setup = RunnerSetup {
             host_name: options.name.clone(),
             blobs: path_to_wire(&blobs),
-            results: path_to_wire(&results_folder),
+            results: path_to_wire(&dock.folder),
             leftovers: path_to_wire(leftovers),
             setups: path_to_wire(&setups),
             reserve_bytes: options.cache.reserve,
@@ -135,13 +134,12 @@ impl Runner {
             addresses: (surroundings.addresses)(),
         };
         outbox.send(ToRunner { frame: Some(Frame::Setup(setup)) });
-        let id = process.id();
+        let (id, readers_dock) = (process.id(), dock.clone());
         let (dismiss, dismissed) = oneshot::channel();
-        tokio::spawn(async move {
+        spawn(async move {
             let mut dismissed = dismissed;
-            let tunnel =
-                AbortOnDropHandle::new(tokio::spawn(mouth.serve(dialer, doors, code.user, role)));
-            process.run(outgoing, &mut dismissed, reporter).await;
+            let tunnel = AbortOnDropHandle::new(spawn(mouth.serve(dialer, doors, code.user, role)));
+            process.run(outgoing, &mut dismissed, reporter, readers_dock).await;
             // This ends the job of its task's children, which cancels them.
             drop(tunnel);
             // The host may yet take a large result out of the folder.
@@ -166,7 +164,7 @@ impl Runner {
             issued: 0,
             has_answered: false,
             tail: (None, Vec::new()),
-            results_folder,
+            dock,
             turnstile,
             outbox,
             _dismiss: dismiss,
@@ -272,12 +270,6 @@ impl Runner {
     /// Whether it is running tasks that need blobs.
     pub fn works_on_data(&self) -> bool {
         !self.is_suspended && self.sent.iter().any(|(_, held)| !held.data.is_empty())
-    }
-
-    /// The file in which the runner has left a blob that a task made, if it has.
-    pub fn take_result(&self, task: u64, blob: BlobId) -> io::Result<Option<PathBuf>> {
-        let left = self.results_folder.join(wire::result_name(task, blob));
-        guest::take_file(&left, self.results_folder.with_file_name("taken"), blob.size)
     }
 
     /// Notes output, and returns the id of the task that wrote it, if that is still unanswered.

@@ -11,19 +11,21 @@ use std::{
 };
 
 use futures::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
-use jinni_net::{Dialer, Doors, Outbox, Outgoing, Peer, Role};
-use jinni_proto::v1::{
-    FromHost, ToHost,
-    compute_server::{self, ComputeServer},
+use jinni_net::{Dialer, Doors, Outbox, Outgoing, Peer, Role, forward, spawn};
+use jinni_proto::{
+    Attributes, Value, names,
+    v1::{
+        FromHost, ToHost,
+        compute_server::{self, ComputeServer},
+    },
 };
-use jinni_proto::{Attributes, Value, names};
 use jinni_store::{Limits, Store};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::{
-    confine, guest,
+    confine, family, guest,
     host::{Adjustment, Event, Host, SessionId, Survey},
     janitor::Janitor,
     litter,
@@ -105,6 +107,7 @@ impl Compute {
         // A machine with no shell still computes.
         let janitor = options.is_temporary.then(|| Janitor::start(&options.folder).ok()).flatten();
         // What an earlier run's tasks left.
+        family::kill_strays(&options.scratch());
         litter::remove(&options.scratch());
         fs::create_dir_all(options.scratch())?;
         let store = Store::open(options.folder.join("blobs-v1"), options.cache)?;
@@ -114,7 +117,7 @@ impl Compute {
             events,
             store,
             streams: TaskTracker::new(),
-            _host: Arc::new(AbortOnDropHandle::new(tokio::spawn(host.run(inbox)))),
+            _host: Arc::new(AbortOnDropHandle::new(spawn(host.run(inbox)))),
             _janitor: janitor.map(Arc::new),
         })
     }
@@ -127,26 +130,18 @@ impl Compute {
     /// Takes work from a stream, whichever end opened it, and returns the host's side.
     pub fn attach(
         &self,
-        mut requests: impl Stream<Item = Result<ToHost, Status>> + Send + Unpin + 'static,
+        requests: impl Stream<Item = Result<ToHost, Status>> + Send + Unpin + 'static,
     ) -> Outgoing<Result<FromHost, Status>> {
         static SESSIONS: AtomicU64 = AtomicU64::new(0);
         let session = SessionId(SESSIONS.fetch_add(1, Ordering::Relaxed));
         let (outbox, outgoing) = Outbox::new();
         let events = self.events.clone();
-        self.streams.spawn(async move {
+        spawn(self.streams.track_future(async move {
             events.send(Event::Opened(session, outbox)).await?;
-            let fault = loop {
-                match requests.next().await {
-                    Some(Ok(ToHost { frame: Some(frame) })) => {
-                        events.send(Event::FromSession(session, frame)).await?;
-                    }
-                    // A later release's frame.
-                    Some(Ok(_)) => {}
-                    end => break end.and_then(Result::err),
-                }
-            };
+            let event = |ToHost { frame }| Some(Event::FromSession(session, frame?));
+            let fault = forward(requests, &events, event).await.err();
             events.send(Event::Closed(session, fault)).await
-        });
+        }));
         outgoing
     }
 

@@ -9,6 +9,7 @@ use jinni_store::{Error, Pin, Store};
 use super::{Host, LaneKey};
 use crate::{
     data::Word,
+    dock,
     lane::{Held, Lane},
     runner::Runner,
 };
@@ -67,16 +68,14 @@ pub(super) fn collect(
     runner: &Runner,
     outcome: &Outcome,
 ) -> Result<Vec<Pin>, Error> {
-    let handles = outcome.handles.iter().flat_map(|it| &it.handles);
-    let named = handles.filter(|it| it.holder.is_none()).filter_map(|it| it.blob.as_ref());
     let take = |blob| {
         let pin = store.pin(user, BlobId::from_wire(Some(blob))?);
-        if let Some(file) = runner.take_result(outcome.id, pin.blob())? {
+        if let Some(file) = runner.dock.take(outcome.id, pin.blob())? {
             pin.adopt(&file).inspect_err(|_| drop(std::fs::remove_file(&file)))?;
         }
         Ok(pin)
     };
     // All are tried, so that none is left lying.
-    let pins: Vec<_> = outcome.large_value.as_deref().into_iter().chain(named).map(take).collect();
+    let pins: Vec<_> = dock::made_by(outcome).map(take).collect();
     pins.into_iter().collect()
 }

@@ -26,7 +26,7 @@ use crate::{
     ComputeOptions, Pings, Serials, Surroundings,
     data::{Depot, Word},
     lane::Lane,
-    process::Report,
+    reader::Report,
     runner::Runner,
 };
 

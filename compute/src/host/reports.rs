@@ -4,12 +4,11 @@ use std::{io, process::ExitStatus, time::Instant};
 
 use jinni_net::clock;
 use jinni_proto::v1::{
-    Outcome, Output, Pause, Results, Suspension, failure::Cause, from_host::Frame, from_runner,
-    output::Kind,
+    Outcome, Output, Pause, Results, Suspension, from_host::Frame, from_runner, output::Kind,
 };
 
 use super::{Host, LaneKey, RunnerId, blobs};
-use crate::{process::Report, runner::Blame};
+use crate::{dock, reader::Report, runner::Blame};
 
 impl Host {
     pub(super) fn on_report(&mut self, id: RunnerId, report: Report, now: Instant) {
@@ -61,10 +60,7 @@ impl Host {
         for outcome in results.outcomes.iter_mut().filter(|outcome| outcome.has_blobs()) {
             match blobs::collect(&self.depot.store, lane.code.user, runner, outcome) {
                 Ok(pins) => drop(lane.results.insert(outcome.id, pins)),
-                Err(cause) => {
-                    let message = format!("its result could not be stored: {cause}");
-                    *outcome = Outcome::failed(outcome.id, Cause::Encoding, message);
-                }
+                Err(cause) => *outcome = dock::unstored(outcome.id, &cause),
             }
         }
         lane.pace.observe(&results);

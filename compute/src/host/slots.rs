@@ -8,7 +8,7 @@ use std::{
 use jinni_proto::{capacity, v1::Policy};
 
 use super::{Host, LaneKey, RunnerId};
-use crate::{gpus::Gpus, lane::Lane, process::Reporter, runner::Runner};
+use crate::{gpus::Gpus, lane::Lane, reader::Reporter, runner::Runner};
 
 /// Each task that waits for children keeps a process. Past this many at one depth, no more of that
 /// depth start. Deeper ones still do, so the waiting always ends.

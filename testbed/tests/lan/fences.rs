@@ -110,6 +110,33 @@ fn a_killed_hosts_command_has_ended_before_it_is_rerun() {
 
 #[test]
 #[ignore = "second tier: needs network namespaces"]
+fn a_commands_children_do_not_outlive_a_host_that_is_killed_with_its_runner() {
+    let office = Office::without_hosts();
+    let b = office.member("b");
+    let (host, board) = (compute(&b), b.folder());
+    let script = r#"cd "$0"; echo $PPID >runner
+        flock child sh -c 'touch has-child; sleep 600' &
+        setsid flock stray sh -c 'touch has-stray; sleep 600' & wait"#;
+    let job = ["run", "--at-most-once", "--", "sh", "-c", script, ":::", board.to_str().unwrap()];
+    office.desk.jinni(&job);
+    wait_until("both to start", || {
+        ["has-child", "has-stray"].iter().all(|it| board.join(it).exists())
+    });
+    let is_free = |lock| b.start("flock", &["--nonblock", lock, "true"]).wait().status.success();
+
+    // The host is stopped first, so that neither can clean up after the other.
+    host.signal(Signal::STOP);
+    b.start("sh", &["-c", "kill -KILL $(cat runner)"]).succeed();
+    host.signal(Signal::KILL);
+    host.wait();
+    wait_until("the child to die", || is_free("child"));
+    assert!(!is_free("stray"));
+    compute(&b);
+    wait_until("the one that left its group to die", || is_free("stray"));
+}
+
+#[test]
+#[ignore = "second tier: needs network namespaces"]
 fn a_firewall_that_refuses_is_not_taken_for_a_dead_host() {
     let office = Office::new();
     let b = office.member("b");

@@ -84,6 +84,10 @@ fn a_guests_commands_have_their_files_and_set_up_and_are_confined() {
     guest.start("sh", &["-c", line, executable("jinni").to_str().unwrap(), setup]).succeed();
     assert_eq!(fs::read_to_string(guest.folder().join("in.out")).unwrap(), "GRID");
 
+    let large = ["run", "--return", "large", "--", "truncate", "--size=3M", ":::", "large"];
+    guest.jinni(&large).succeed();
+    assert_eq!(fs::read(guest.folder().join("large")).unwrap(), vec![0; 3 << 20]);
+
     let diary = office.a.folder().join("diary");
     fs::write(&diary, "private").unwrap();
     for line in ["cat {}", "echo >>{}", "chmod 600 {}", "ln -s {} link; cat link"] {

@@ -6,6 +6,7 @@ mod preview;
 mod scratch;
 mod setup;
 mod spawn;
+mod tripwire;
 mod watch;
 
 use std::{

@@ -1,4 +1,4 @@
-//! Starts a command's process with six system calls.
+//! Starts a command's process with a few system calls.
 //!
 //! `posix_spawn` maps a stack and visits every signal each time, and `std::process::Command` forks
 //! if it is given anything to do in the child. Either costs a short command a good part of its time.
@@ -12,6 +12,8 @@ use std::{
 };
 
 use rustix::process::{Pid, WaitOptions, waitpid};
+
+use super::tripwire::Tripwire;
 
 const STACK_BYTES: usize = 32 << 10;
 
@@ -32,11 +34,13 @@ struct Plan {
     environment: *const *const c_char,
     folder: *const c_char,
     output: [c_int; 2],
+    tripwire: Option<[c_int; 2]>,
     error: c_int,
 }
 
 pub(super) struct Spawner {
     stack: Box<[u128]>,
+    tripwire: Option<Tripwire>,
 }
 
 impl Spawner {
@@ -51,10 +55,10 @@ impl Spawner {
             // A command would inherit an ignored signal, and gets the default for a handled one.
             libc::signal(libc::SIGPIPE, do_nothing as extern "C" fn(c_int) as usize);
         }
-        Self { stack: vec![0; STACK_BYTES / size_of::<u128>()].into() }
+        Self { stack: vec![0; STACK_BYTES / size_of::<u128>()].into(), tripwire: Tripwire::arm() }
     }
 
-    /// The process leads a group of its own, and is killed if this thread ends.
+    /// The process leads a group of its own, and is killed with it if this process ends.
     pub fn spawn(&mut self, launch: &Launch<'_>) -> io::Result<Pid> {
         let list = |texts: &[&CStr]| {
             texts.iter().map(|text| text.as_ptr()).chain([ptr::null()]).collect::<Vec<_>>()
@@ -66,6 +70,7 @@ impl Spawner {
             environment: environment.as_ptr(),
             folder: launch.folder.as_ptr(),
             output: launch.output.map(|descriptor| descriptor.as_raw_fd()),
+            tripwire: self.tripwire.as_ref().map(Tripwire::ends),
             error: 0,
         };
         let (top, flags) =
@@ -95,6 +100,11 @@ extern "C" fn start(plan: *mut c_void) -> c_int {
             && libc::dup2(plan.output[1], libc::STDERR_FILENO) >= 0
             && libc::chdir(plan.folder) == 0
         {
+            if let Some([reader, writer]) = plan.tripwire {
+                let group = -libc::getpid();
+                libc::fcntl(reader, libc::F_SETOWN, group);
+                libc::fcntl(writer, libc::F_SETOWN, group);
+            }
             libc::execve(plan.program, plan.words, plan.environment);
         }
         plan.error = *libc::__errno_location();
