@@ -12,6 +12,7 @@ import { open } from "./browser.js";
 
 const [link, jinni, hostile] = process.argv.slice(2);
 const { origin, port, pathname } = new URL(link);
+const forwarded = `http://127.0.0.1:${port}${pathname}`;
 const { browser, context, page } = await open(["--host-resolver-rules=MAP *.test 127.0.0.1"]);
 const { keyboard } = page;
 const [panel, rows] = [page.locator("#panel"), page.locator(".rows [role=row]")];
@@ -21,7 +22,8 @@ const faults = [];
 page.on("pageerror", (error) => faults.push(String(error)));
 page.on("console", (it) => /Content Security|Trusted/i.test(it.text()) && faults.push(it.text()));
 page.on("request", async (request) => {
-  if (!request.url().startsWith(link)) faults.push(`it fetched ${request.url()}`);
+  const isOwn = [link, forwarded].some((start) => request.url().startsWith(start));
+  if (!isOwn) faults.push(`it fetched ${request.url()}`);
   if (request.headers().referer) faults.push("it sent a referrer");
 });
 
@@ -196,6 +198,9 @@ async function lossesAreAnnounced() {
   cue("pull the cable");
   await see("#alarm", "Lost the grid");
   cue("plug it in");
+  await see("#pulse", "Live");
+  // Only this address leads to the next dashboard too.
+  await page.goto(forwarded);
   await see("#pulse", "Live");
   cue("stop the dashboard");
   await see("#alarm", "Lost the dashboard's server");

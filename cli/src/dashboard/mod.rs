@@ -26,8 +26,6 @@ use crate::{host::remote::Remote, listing, serve::Signals, target::Locators, web
 #[derive(clap::Args)]
 pub struct DashboardArgs {
     /// The port to listen on, on loopback [default: a new one at each start]
-    // Another user could take a known port while it is free, and have a reloaded tab install a
-    // service worker there, which would see the next link.
     #[arg(long, default_value_t = 0, hide_default_value = true)]
     port: u16,
     #[command(flatten)]
@@ -45,8 +43,9 @@ struct Console {
 
 pub async fn run(args: DashboardArgs) -> anyhow::Result<()> {
     let discovery = listing::discover(args.locators.lookups.clone())?;
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, args.port)).await;
-    let listener = listener.with_context(|| format!("cannot listen on 127.0.0.1:{}", args.port))?;
+    // Forwarded ports lead to the usual address.
+    let usual = listen(Ipv4Addr::LOCALHOST, args.port).await?;
+    let listener = listen(fresh_address(), usual.local_addr()?.port()).await?;
     let console = Arc::new(Console {
         roll: Roll::new(LookupCache::start(&discovery, Template::default())),
         remote: Remote::new(&discovery),
@@ -59,13 +58,28 @@ pub async fn run(args: DashboardArgs) -> anyhow::Result<()> {
     writeln!(io::stdout(), "http://{}{}/", listener.local_addr()?, secret.prefix())?;
     eprintln!(
         "The dashboard is serving, until Ctrl-C. Anyone on this machine who has that link can \
-         administer the grid."
+         administer the grid. Through a forwarded port, put 127.0.0.1 in the link."
     );
     let pages = assets::routes(secret.prefix()).nest(secret.prefix(), api::routes(console.clone()));
     let router = pages.layer(middleware::from_fn_with_state(secret, guard::check));
     tokio::select! {
-        never = web::serve(listener, router) => match never {},
+        never = web::serve(listener, router.clone()) => match never {},
+        never = web::serve(usual, router) => match never {},
         () = console.roll.keep() => Ok(()),
         () = signals.next() => Ok(()),
     }
+}
+
+async fn listen(address: Ipv4Addr, port: u16) -> anyhow::Result<TcpListener> {
+    let listener = TcpListener::bind((address, port)).await;
+    listener.with_context(|| format!("cannot listen on {address}:{port}"))
+}
+
+/// One of 16 million on loopback, so that the page's origin is new to the browser. Another user can
+/// take the port of a dashboard that has stopped, and have an old tab install a service worker,
+/// which would see every later link to the same origin. A new port would not do: that user can
+/// take all the others.
+fn fresh_address() -> Ipv4Addr {
+    let [a, b, c, ..] = uuid::Uuid::new_v4().into_bytes();
+    Ipv4Addr::new(127, a.max(1), b, c.clamp(1, 254))
 }

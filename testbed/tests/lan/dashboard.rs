@@ -1,6 +1,6 @@
 //! The dashboard, in headless Chromium.
 
-use std::{collections::BTreeSet, process::Command};
+use std::{net::Ipv4Addr, process::Command};
 
 use jinni_testbed::{Process, Signal, checked, executable, wait_for, wait_until, workspace};
 
@@ -21,16 +21,18 @@ fn port(link: &str) -> &str {
 
 #[test]
 #[ignore = "second tier: needs network namespaces"]
-fn the_origin_is_not_the_same_at_each_start() {
+fn the_origin_is_new_at_each_start_even_on_a_fixed_port() {
     let office = Office::new();
-    // The kernel may happen to choose one port twice.
-    let ports = [(); 3].map(|()| {
-        let dashboard = office.desk.serve(&["dashboard"]);
+    let origins = [(); 2].map(|()| {
+        let dashboard = office.desk.serve(&["dashboard", "--port", "4180"]);
         let link = link(&dashboard);
+        let address: Ipv4Addr = link.split([':', '/']).nth(3).unwrap().parse().unwrap();
+        assert!(address.is_loopback(), "{link}");
+        assert!([address, Ipv4Addr::LOCALHOST].iter().all(|it| connects(&office.desk, *it, 4180)));
         stop(&dashboard);
-        port(&link).to_owned()
+        address
     });
-    assert!(BTreeSet::from(ports).len() > 1);
+    assert_ne!(origins[0], origins[1]);
 }
 
 #[test]
