@@ -1,37 +1,40 @@
 //! Memory for pixels, reused from tile to tile: fresh pages cost more than most filters do.
 
 use std::{
-    cell::RefCell,
+    alloc::{Layout, handle_alloc_error},
     ops::{Deref, DerefMut},
+    sync::{Mutex, PoisonError},
 };
 
-/// A thread keeps no more than this many spare buffers, and none over this size.
-const SPARES: usize = 12;
+use memmap2::MmapMut;
+
+/// A process keeps no more than this many spare buffers, and none over this size.
+const SPARES: usize = 16;
 const SPARE_BYTES: usize = 64 << 20;
-const CACHE_LINE: usize = 64;
+const PAGE_BYTES: usize = 4096;
+/// From this size a buffer has huge pages, which are seven times as quick to fill.
+#[cfg(target_os = "linux")]
+const HUGE_BYTES: usize = 4 << 20;
 
-thread_local! {
-    /// In order of size.
-    static SPARE: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
-}
+/// The longest unused comes first. Threads share them, since one makes a tile and another sends it.
+static SPARE: Mutex<Vec<MmapMut>> = Mutex::new(Vec::new());
 
-/// Bytes that start on a cache line, and hold whatever their last user left.
+/// Bytes that start on a page, and hold whatever their last user left.
 pub(crate) struct Buffer {
-    memory: Vec<u8>,
-    start: usize,
+    /// `None` once it is dropped.
+    memory: Option<MmapMut>,
     len: usize,
 }
 
 impl Buffer {
     pub(crate) fn new(len: usize) -> Self {
-        let size = len + CACHE_LINE;
-        let spare = SPARE.with_borrow_mut(|spare| {
-            let fit = spare.iter().position(|it| (size..=4 * size).contains(&it.len()))?;
-            Some(spare.remove(fit))
+        let size = len.max(PAGE_BYTES);
+        let spare = with_spares(|spare| {
+            let fits = (0..spare.len()).filter(|it| (size..=4 * size).contains(&spare[*it].len()));
+            fits.min_by_key(|it| spare[*it].len()).map(|fit| spare.remove(fit))
         });
         // The next tile may be a little larger.
-        let memory = spare.unwrap_or_else(|| vec![0; size + size / 4]);
-        Self { start: memory.as_ptr().align_offset(CACHE_LINE), memory, len }
+        Self { memory: spare.or_else(|| Some(fresh(size + size / 4))), len }
     }
 
     pub(crate) fn copy_of(bytes: &[u8]) -> Self {
@@ -41,18 +44,28 @@ impl Buffer {
     }
 }
 
+fn with_spares<R>(work: impl FnOnce(&mut Vec<MmapMut>) -> R) -> R {
+    work(&mut SPARE.lock().unwrap_or_else(PoisonError::into_inner))
+}
+
+fn fresh(size: usize) -> MmapMut {
+    let Ok(memory) = MmapMut::map_anon(size) else {
+        handle_alloc_error(Layout::array::<u8>(size).expect("an image is within the limits"))
+    };
+    #[cfg(target_os = "linux")]
+    if size >= HUGE_BYTES {
+        // A kernel that has none gives small pages.
+        let _ = memory.advise(memmap2::Advice::HugePage);
+    }
+    memory
+}
+
 impl Drop for Buffer {
     fn drop(&mut self) {
-        let memory = std::mem::take(&mut self.memory);
-        if memory.len() <= SPARE_BYTES {
-            // A thread that is ending has no use for it.
-            let _ = SPARE.try_with(|spare| {
-                let spare = &mut spare.borrow_mut();
-                if spare.len() == SPARES {
-                    spare.remove(0);
-                }
-                let place = spare.partition_point(|it| it.len() < memory.len());
-                spare.insert(place, memory);
+        if let Some(memory) = self.memory.take().filter(|it| it.len() <= SPARE_BYTES) {
+            with_spares(|spare| {
+                spare.push(memory);
+                (spare.len() > SPARES).then(|| spare.remove(0))
             });
         }
     }
@@ -62,13 +75,13 @@ impl Deref for Buffer {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.memory[self.start..][..self.len]
+        self.memory.as_ref().map_or(&[], |memory| &memory[..self.len])
     }
 }
 
 impl DerefMut for Buffer {
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.memory[self.start..][..self.len]
+        self.memory.as_mut().map_or(&mut [], |memory| &mut memory[..self.len])
     }
 }
 

@@ -1,17 +1,16 @@
-//! From one open file to another: decode, render, encode. Who renders is the caller's choice.
+//! What is to be made of an input, as far as its header tells, and what will be lost on the way.
 
-use std::{fmt, fs::File, path::Path};
+use std::{fmt, fs::File};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Chain, Fault, Format, Shape,
     error::Failure,
-    formats::{Encoding, Sink, Source},
+    formats::{Encoding, Source},
     operation::Packed,
     ops::Convert,
     pipeline::Pipeline,
-    raster::Raster,
 };
 
 /// What became of an image.
@@ -70,19 +69,12 @@ pub(crate) struct Recipe {
 
 /// A recipe that has been checked against an input's header.
 pub(crate) struct Conversion {
-    source: Source,
-    operations: Vec<Packed>,
-    encoding: Encoding,
-    pub(crate) summary: Summary,
-}
-
-/// A conversion whose input has been decoded, and whose output's pixels are still to be set.
-pub(crate) struct Rendering {
+    pub(crate) source: Source,
     pub(crate) operations: Vec<Packed>,
+    /// The same operations, unpacked.
     pub(crate) pipeline: Pipeline,
-    pub(crate) input: Raster,
-    sink: Sink,
-    summary: Summary,
+    pub(crate) encoding: Encoding,
+    pub(crate) summary: Summary,
 }
 
 impl Conversion {
@@ -91,11 +83,13 @@ impl Conversion {
         let source = Source::open(input).map_err(Failure::Input)?;
         let input = source.upright_shape();
         let mut operations = chain.planned(input).map_err(refusal)?;
-        let made = Pipeline::new(input, &operations).map_err(refusal)?.output();
+        let mut pipeline = Pipeline::new(input, &operations).map_err(refusal)?;
+        let made = pipeline.output();
         let output = format.nearest(made).map_err(Failure::Output)?;
         if output != made {
-            operations
-                .push(Packed::new(&Convert { channels: output.channels, depth: output.depth }));
+            let convert = Packed::new(&Convert { channels: output.channels, depth: output.depth });
+            pipeline.push(&convert).map_err(refusal)?;
+            operations.push(convert);
         }
         let original = source.upright_profile();
         let profile = original.suited(format, output.channels);
@@ -111,28 +105,7 @@ impl Conversion {
         let notes = losses.into_iter().filter_map(|(is_so, note)| is_so.then_some(note)).collect();
         let summary = Summary { input, output, notes };
         let encoding = Encoding { format, shape: output, profile, quality };
-        Ok(Self { source, operations, encoding, summary })
-    }
-
-    /// Large scratch files go in `folder`.
-    pub(crate) fn decode(self, output: &File, folder: &Path) -> Result<Rendering, Failure> {
-        let Self { source, operations, encoding, summary } = self;
-        let pipeline = Pipeline::new(summary.input, &operations).map_err(refusal)?;
-        let sink = Sink::new(output, encoding, folder).map_err(Failure::Output)?;
-        let input = source.into_raster(folder).map_err(Failure::Input)?;
-        Ok(Rendering { operations, pipeline, input, sink, summary })
-    }
-}
-
-impl Rendering {
-    pub(crate) fn output(&self) -> &Raster {
-        self.sink.raster()
-    }
-
-    pub(crate) fn encode(self, threads: usize) -> Result<Summary, Failure> {
-        drop(self.input);
-        self.sink.finish(threads).map_err(Failure::Output)?;
-        Ok(self.summary)
+        Ok(Self { source, operations, pipeline, encoding, summary })
     }
 }
 

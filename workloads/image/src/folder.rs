@@ -13,8 +13,8 @@ use jinni_files::identity;
 use walkdir::WalkDir;
 
 use crate::{
-    Chain, Error, Fault, Format, Job, Options, Outcome, Summary, conversion::Recipe,
-    error::Failure, job::Paths, tasks::ConvertFile,
+    Chain, Error, Fault, Format, Job, Options, Outcome, Summary, conversion::Conversion,
+    error::Failure, job::Paths, tasks::ConvertFile, unnamed::content,
 };
 
 /// An image that takes more memory than this, before and after together, is cut into tiles.
@@ -28,13 +28,6 @@ pub struct Folder {
     others: Vec<PathBuf>,
     chain: Chain,
     options: Options,
-}
-
-/// An image that goes to one host as a file.
-struct Whole {
-    paths: Paths,
-    recipe: Recipe,
-    bytes: usize,
 }
 
 impl Folder {
@@ -106,65 +99,78 @@ impl Folder {
         mut finished: impl FnMut(&Path, Result<Outcome, Error>),
     ) -> Option<Report> {
         let has_enough = self.options.tile.is_none() && 2 * self.count() > grid.slots().max(2);
-        let mut wholes = Vec::new();
-        for paths in &self.images {
-            match self.job(paths) {
-                Ok(job) => {
-                    let Summary { input, output, .. } = job.conversion.summary;
-                    let bytes = input.bytes() + output.bytes();
-                    if has_enough && bytes <= WHOLE_BYTES {
-                        wholes.push(Whole { paths: job.paths, recipe: job.recipe, bytes });
-                    } else {
-                        finished(&paths.output, job.run(grid, |_| {}));
-                    }
-                }
-                Err(error) => finished(&paths.output, Err(error)),
-            }
+        let mut tiled = Vec::from_iter(&self.images);
+        let report = has_enough.then(|| self.convert(grid, &mut tiled, &mut finished));
+        for paths in tiled {
+            let job = make_folder(paths)
+                .and_then(|()| Job::new(&paths.input, &paths.output, &self.chain, self.options));
+            finished(&paths.output, job.and_then(|job| job.run(grid, |_| {})));
         }
-        // The small ones fill the gaps at the end.
-        wholes.sort_by_key(|whole| Reverse(whole.bytes));
-        (!wholes.is_empty()).then(|| self.convert(grid, &wholes, finished))
+        report.filter(|it| it.hosts.iter().any(|host| host.tasks > 0))
     }
 
-    fn job(&self, paths: &Paths) -> Result<Job, Error> {
-        let folder = paths.output.parent().unwrap_or(&paths.output);
-        fs::create_dir_all(folder).map_err(|it| paths.blame(Failure::output(it)))?;
-        Job::new(&paths.input, &paths.output, &self.chain, self.options)
-    }
-
+    /// Has hosts take whole files, and leaves in `images` those that are too large for that.
     fn convert(
         &self,
         grid: &Grid,
-        wholes: &[Whole],
+        images: &mut Vec<&Paths>,
         mut finished: impl FnMut(&Path, Result<Outcome, Error>),
     ) -> Report {
-        let make = |index: usize| {
-            let Whole { paths, recipe, .. } = &wholes[index];
-            let file = fs::read(&paths.input).map_err(|it| Lost(Failure::input(it)))?;
-            Ok(ConvertFile { file: file.into(), recipe: recipe.clone() })
-        };
+        let mut wholes = std::mem::take(images);
+        // The small ones fill the gaps at the end.
+        wholes.sort_by_cached_key(|it| Reverse(fs::metadata(&it.input).map_or(0, |it| it.len())));
+        let make =
+            |index: usize| self.task(wholes[index]).map_err(Lost::Failed)?.ok_or(Lost::TooLarge);
         let mut placed = grid.try_place(wholes.len(), make, self.options.placement);
         for (index, result) in placed.blocking() {
-            let made = result.unwrap_or_else(|Lost(failure)| Err(failure));
-            let paths = &wholes[index].paths;
+            let paths = wholes[index];
+            let made = match result {
+                Ok(made) => made,
+                Err(Lost::Failed(failure)) => Err(failure),
+                Err(Lost::TooLarge) => {
+                    images.push(paths);
+                    continue;
+                }
+            };
             let summary =
                 made.map_err(|it| paths.blame(it)).and_then(|(file, it)| save(paths, &file, it));
             finished(&paths.output, summary.map(|summary| Outcome { summary, report: None }));
         }
         placed.report()
     }
-}
 
-/// Why a file has no answer from a host.
-struct Lost(Failure);
-
-impl From<jinni::Error> for Lost {
-    fn from(error: jinni::Error) -> Self {
-        Self(Failure::Output(Fault::System(error.to_string())))
+    /// `None` if the image is too large to go to one host.
+    fn task(&self, paths: &Paths) -> Result<Option<ConvertFile>, Failure> {
+        let (file, recipe) = paths.open(&self.chain, self.options)?;
+        let header = file.try_clone().map_err(Failure::input)?;
+        let Summary { input, output, .. } = Conversion::new(header, &recipe)?.summary;
+        if input.bytes() + output.bytes() > WHOLE_BYTES {
+            return Ok(None);
+        }
+        let file = content(&file).map_err(Failure::input)?;
+        Ok(Some(ConvertFile { file: file.into(), recipe }))
     }
 }
 
+/// Why a file has no answer from a host.
+enum Lost {
+    Failed(Failure),
+    TooLarge,
+}
+
+impl From<jinni::Error> for Lost {
+    fn from(error: jinni::Error) -> Self {
+        Self::Failed(Failure::Output(Fault::System(error.to_string())))
+    }
+}
+
+fn make_folder(paths: &Paths) -> Result<(), Error> {
+    let folder = paths.output.parent().filter(|it| !it.is_dir());
+    folder.map_or(Ok(()), fs::create_dir_all).map_err(|it| paths.blame(Failure::output(it)))
+}
+
 fn save(paths: &Paths, file: &[u8], summary: Summary) -> Result<Summary, Error> {
+    make_folder(paths)?;
     let write = || {
         let mut draft = paths.draft()?;
         draft.file.write_all(file)?;

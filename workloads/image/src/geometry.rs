@@ -198,6 +198,13 @@ impl Rect {
         Self::new(clamp(self.columns(), image.width), clamp(self.rows(), image.height))
     }
 
+    /// From the top down, each of `rows` rows but for the last.
+    pub(crate) fn bands(self, rows: usize) -> impl Iterator<Item = Self> {
+        let band = move |top: i64| Self { top, bottom: self.bottom.min(top + rows as i64), ..self };
+        self.rows().step_by(rows).map(band)
+    }
+
+    #[inline]
     pub(crate) fn contains(self, other: Self) -> bool {
         (self.left <= other.left && other.right <= self.right)
             && (self.top <= other.top && other.bottom <= self.bottom)

@@ -3,21 +3,21 @@
 use std::{
     fs::{self, File},
     path::PathBuf,
-    sync::atomic::{AtomicBool, Ordering},
     thread,
 };
 
 use jinni::{
-    Bytes, Grid,
+    Grid,
     placement::{Placement, Report},
 };
 use jinni_files::{Destination, Draft, Existing, identity};
 
 use crate::{
     Chain, Error, Fault, Format, Note, Summary,
-    conversion::{Conversion, Recipe, Rendering},
+    conversion::{Conversion, Recipe},
     error::Failure,
-    tasks::{Pixels, RenderTile},
+    formats::Sink,
+    rendering::Rendering,
     tiling::Tiling,
 };
 
@@ -47,7 +47,7 @@ impl Default for Options {
 /// How far a [`Job`] has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
-    /// The input is being decoded.
+    /// The input is being opened, or decoded if tiles cannot start before that ends.
     Reading,
     /// Tiles are being made.
     Tiles {
@@ -56,7 +56,7 @@ pub enum Progress {
         /// How many there are.
         total: usize,
     },
-    /// The output is being encoded.
+    /// The output is being finished, or encoded if the tiles were not.
     Writing,
 }
 
@@ -72,9 +72,8 @@ pub struct Outcome {
 
 /// An input whose header has been read, and an output that can be made from it.
 pub struct Job {
-    pub(crate) paths: Paths,
-    pub(crate) recipe: Recipe,
-    pub(crate) conversion: Conversion,
+    paths: Paths,
+    conversion: Conversion,
     draft: Draft,
     options: Options,
 }
@@ -86,6 +85,21 @@ pub(crate) struct Paths {
 }
 
 impl Paths {
+    /// The input, and what to make of it.
+    pub(crate) fn open(&self, chain: &Chain, options: Options) -> Result<(File, Recipe), Failure> {
+        // Opening a pipe would wait for its other end.
+        if !fs::metadata(&self.input).map_err(Failure::input)?.is_file() {
+            return Err(Failure::Input(Fault::refused("it is not a regular file")));
+        }
+        if identity(&self.input) == identity(&self.output) {
+            return Err(Failure::Output(Fault::refused("it is the input; choose another name")));
+        }
+        let format = options.format.map_or_else(|| Format::of(&self.output), Ok);
+        let format = format.map_err(Failure::Output)?;
+        let recipe = Recipe { chain: chain.clone(), format, quality: options.quality };
+        Ok((File::open(&self.input).map_err(Failure::input)?, recipe))
+    }
+
     pub(crate) fn blame(&self, failure: Failure) -> Error {
         failure.between(&self.input, &self.output)
     }
@@ -111,20 +125,8 @@ impl Job {
     ) -> Result<Self, Error> {
         let paths = Paths { input: input.into(), output: output.into() };
         let prepare = || {
-            // Opening a pipe would wait for its other end.
-            if !fs::metadata(&paths.input).map_err(Failure::input)?.is_file() {
-                return Err(Failure::Input(Fault::refused("it is not a regular file")));
-            }
-            if identity(&paths.input) == identity(&paths.output) {
-                return Err(Failure::Output(Fault::refused(
-                    "it is the input; choose another name",
-                )));
-            }
-            let format = options.format.map_or_else(|| Format::of(&paths.output), Ok);
-            let format = format.map_err(Failure::Output)?;
-            let recipe = Recipe { chain: chain.clone(), format, quality: options.quality };
-            let conversion =
-                Conversion::new(File::open(&paths.input).map_err(Failure::input)?, &recipe)?;
+            let (file, recipe) = paths.open(chain, options)?;
+            let conversion = Conversion::new(file, &recipe)?;
             if let Some(size) = options.tile
                 && Tiling::fixed(conversion.summary.output.area(), size.0 as usize, size.1 as usize)
                     .count()
@@ -133,95 +135,35 @@ impl Job {
                 let reason = format!("such small tiles would be over the limit of {MAX_TILES}");
                 return Err(Failure::Output(Fault::Refused(reason)));
             }
-            Ok((recipe, conversion, paths.draft().map_err(Failure::output)?))
+            Ok((conversion, paths.draft().map_err(Failure::output)?))
         };
-        let (recipe, conversion, draft) = prepare().map_err(|it| paths.blame(it))?;
-        Ok(Self { paths, recipe, conversion, draft, options })
+        let (conversion, draft) = prepare().map_err(|it| paths.blame(it))?;
+        Ok(Self { paths, conversion, draft, options })
     }
 
     /// Makes the output, which appears only when it is complete. It replaces any file of its name.
     pub fn run(self, grid: &Grid, mut progress: impl FnMut(Progress)) -> Result<Outcome, Error> {
-        let Self { paths, conversion, draft, options, .. } = self;
+        let Self { paths, conversion, draft, options } = self;
+        let Conversion { source, operations, pipeline, encoding, summary } = conversion;
+        let encoder = encoding.band_encoder();
+        let tiling = match options.tile {
+            Some(size) => Tiling::fixed(summary.output.area(), size.0 as usize, size.1 as usize),
+            None => Tiling::suited(&pipeline, grid.slots(), encoder.map(|it| it.rows())),
+        };
+        let encoder = encoder.filter(|it| tiling.has_whole_bands(it.rows()));
+
         progress(Progress::Reading);
-        let rendering =
-            conversion.decode(&draft.file, draft.folder()).map_err(|it| paths.blame(it))?;
-        let report = render(grid, &rendering, options, &paths, &mut progress)?;
+        let sink = Sink::new(&draft.file, encoding, encoder, draft.folder());
+        let mut sink = sink.map_err(|it| paths.blame(Failure::Output(it)))?;
+        let input = source.into_raster(draft.folder());
+        let (input, feed) = input.map_err(|it| paths.blame(Failure::Input(it)))?;
+        let tiles = Vec::from_iter(tiling.tiles().map(|area| (area, pipeline.needs(area))));
+        let rendering = Rendering { paths: &paths, operations, tiles, input, encoder };
+        let report = rendering.run(grid, options.placement, feed, &mut sink, &mut progress)?;
+
         progress(Progress::Writing);
         let threads = thread::available_parallelism().map_or(1, usize::from);
-        let summary = rendering.encode(threads).map_err(|it| paths.blame(it))?;
+        sink.finish(threads).map_err(|it| paths.blame(Failure::Output(it)))?;
         Ok(Outcome { summary: paths.publish(draft, summary)?, report: Some(report) })
-    }
-}
-
-fn render(
-    grid: &Grid,
-    rendering: &Rendering,
-    options: Options,
-    paths: &Paths,
-    progress: &mut impl FnMut(Progress),
-) -> Result<Report, Error> {
-    let Rendering { operations, pipeline, input, .. } = rendering;
-    let (shape, output) = (pipeline.input(), rendering.output());
-    let tiling = match options.tile {
-        Some((width, height)) => {
-            Tiling::fixed(pipeline.output().area(), width as usize, height as usize)
-        }
-        None => Tiling::suited(pipeline, grid.slots()),
-    };
-    let total = tiling.count();
-    let needs = Vec::from_iter((0..total).map(|index| pipeline.needs(tiling.tile(index))));
-    let addresses = input.address().zip(output.address()).filter(|_| grid.is_embedded());
-    let has_failed = AtomicBool::new(false);
-    let make = |index: usize| {
-        let pixels = match addresses.clone() {
-            _ if has_failed.load(Ordering::Relaxed) => return Err(Stop::Skipped),
-            Some((input, output)) => Pixels::InPlace { input, output },
-            None => {
-                let pixels = input.read(needs[index]).map_err(Failure::input);
-                Pixels::Enclosed(Bytes::from_owner(pixels.map_err(|it| paths.blame(it))?))
-            }
-        };
-        Ok(RenderTile {
-            input: shape,
-            operations: operations.clone(),
-            area: tiling.tile(index),
-            pixels,
-        })
-    };
-    let keep = |(index, made): (usize, Result<Option<Bytes>, Failure>)| {
-        let write =
-            |pixels: Bytes| output.write(tiling.tile(index), &pixels).map_err(Failure::output);
-        made.and_then(|made| made.map_or(Ok(()), write)).map_err(|it| paths.blame(it).into())
-    };
-
-    progress(Progress::Tiles { done: 0, total });
-    let mut placed = grid.try_place(total, make, options.placement);
-    let mut results = placed.blocking();
-    for done in 1..=total {
-        let kept = results.next().map(|(index, made)| keep((index, made?)));
-        if let Some(Err(Stop::Failed(error))) = kept {
-            // A task must not outlive the files that it writes in place: others take their numbers.
-            if addresses.is_some() {
-                has_failed.store(true, Ordering::Relaxed);
-                results.for_each(drop);
-            }
-            return Err(error);
-        }
-        progress(Progress::Tiles { done, total });
-    }
-    drop(results);
-    Ok(placed.report())
-}
-
-/// Why a tile was not made.
-enum Stop {
-    Failed(Error),
-    /// An earlier one failed.
-    Skipped,
-}
-
-impl<E: Into<Error>> From<E> for Stop {
-    fn from(error: E) -> Self {
-        Self::Failed(error.into())
     }
 }

@@ -30,6 +30,8 @@ mod operation;
 pub mod ops;
 mod pipeline;
 mod raster;
+mod rendering;
+mod strips;
 mod tasks;
 mod tile;
 mod tiling;

@@ -38,6 +38,14 @@ impl Pipeline {
         self.shapes[self.operations.len()]
     }
 
+    /// Each operation, as a pipeline of its own.
+    pub(crate) fn into_steps(self) -> impl DoubleEndedIterator<Item = Self> {
+        self.operations.into_iter().enumerate().map(move |(index, operation)| Self {
+            operations: vec![operation],
+            shapes: self.shapes[index..][..2].to_vec(),
+        })
+    }
+
     /// The part of the input on which `area` of the output depends.
     pub(crate) fn needs(&self, area: Rect) -> Rect {
         self.needs_after(self.operations.len(), area)

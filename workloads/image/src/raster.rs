@@ -70,14 +70,18 @@ impl Raster {
     /// The pixels of `area`, in this machine's byte order.
     pub(crate) fn read(&self, area: Rect) -> io::Result<Buffer> {
         let mut pixels = Buffer::new(self.rows.shape.bytes_of(area));
+        self.read_into(area, &mut pixels).map(|()| pixels)
+    }
+
+    pub(crate) fn read_into(&self, area: Rect, pixels: &mut [u8]) -> io::Result<()> {
         let (len, offsets) = self.pieces(area);
         for (piece, offset) in pixels.chunks_mut(len).zip(offsets) {
             self.file.read_exact_at(piece, offset)?;
         }
         if self.is_swapped() {
-            swap_pairs(&mut pixels);
+            swap_pairs(pixels);
         }
-        Ok(pixels)
+        Ok(())
     }
 
     pub(crate) fn write(&self, area: Rect, pixels: &[u8]) -> io::Result<()> {
@@ -109,9 +113,9 @@ impl Raster {
     }
 }
 
-fn swap_pairs(bytes: &mut [u8]) {
-    for sample in bytemuck::cast_slice_mut::<u8, u16>(bytes) {
-        *sample = sample.swap_bytes();
+pub(crate) fn swap_pairs(bytes: &mut [u8]) {
+    for sample in bytes.as_chunks_mut().0 {
+        *sample = u16::from_ne_bytes(*sample).swap_bytes().to_ne_bytes();
     }
 }
 
@@ -119,8 +123,9 @@ fn swap_pairs(bytes: &mut [u8]) {
 pub(crate) struct Spool(Raster);
 
 impl Spool {
-    pub(crate) fn new(rows: Rows, folder: &Path) -> io::Result<Self> {
-        Ok(Self(Raster { file: unnamed::scratch(rows.shape.bytes(), folder)?, rows }))
+    pub(crate) fn new(shape: Shape, folder: &Path) -> io::Result<Self> {
+        let file = unnamed::scratch(shape.bytes(), folder)?;
+        Ok(Self(Raster { file, rows: Rows::native(shape) }))
     }
 
     pub(crate) fn raster(&self) -> &Raster {
@@ -131,7 +136,7 @@ impl Spool {
         self.0
     }
 
-    /// Lends all the pixels, as they are stored.
+    /// Lends all the pixels.
     #[allow(unsafe_code)]
     pub(crate) fn with_pixels<R>(&mut self, work: impl FnOnce(&mut [u8]) -> R) -> io::Result<R> {
         // SAFETY: the file has no name, so only tasks that were given its address can change it.

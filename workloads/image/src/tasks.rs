@@ -1,6 +1,9 @@
 //! What hosts run.
 
-use std::{env, io::Write};
+use std::{
+    env,
+    io::{self, Write},
+};
 
 use jinni::{Bytes, prelude::*};
 use serde::{Deserialize, Serialize};
@@ -10,9 +13,11 @@ use crate::{
     buffer::Buffer,
     conversion::{Conversion, Recipe},
     error::Failure,
+    formats::{BandEncoder, Bands},
     operation::Packed,
     pipeline::Pipeline,
-    raster::{Address, Raster},
+    raster::Address,
+    strips,
     tiling::Tiling,
     unnamed,
 };
@@ -23,20 +28,37 @@ pub(crate) struct RenderTile {
     pub(crate) input: Shape,
     pub(crate) operations: Vec<Packed>,
     pub(crate) area: Rect,
-    pub(crate) pixels: Pixels,
+    pub(crate) supply: Supply,
+    pub(crate) delivery: Delivery,
 }
 
+/// How a task gets what its area needs of the input.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Pixels {
-    /// What the area needs of the input. The task returns the area of the output.
+pub(crate) enum Supply {
     Enclosed(Bytes),
-    /// The task reads and writes the files itself, and returns nothing.
-    InPlace { input: Address, output: Address },
+    InPlace(Address),
+}
+
+/// What a task does with its area of the output.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum Delivery {
+    Pixels,
+    /// The area is whole bands. That spreads the encoder's work, and sends far fewer bytes.
+    Encoded(BandEncoder),
+    InPlace(Address),
+}
+
+/// The outcome of each [`Delivery`].
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Delivered {
+    Pixels(Bytes),
+    Encoded(Bands),
+    InPlace,
 }
 
 #[jinni::task]
 impl Task for RenderTile {
-    type Output = Result<Option<Bytes>, Failure>;
+    type Output = Result<Delivered, Failure>;
 
     async fn execute(self, _: TaskContext) -> TaskResult<Self::Output> {
         Ok(self.run())
@@ -44,40 +66,49 @@ impl Task for RenderTile {
 }
 
 impl RenderTile {
-    fn run(self) -> Result<Option<Bytes>, Failure> {
-        let pipeline = Pipeline::new(self.input, &self.operations).map_err(Fault::Refused);
+    fn run(self) -> Result<Delivered, Failure> {
+        let Self { input, operations, area, supply, delivery } = self;
+        let pipeline = Pipeline::new(input, &operations).map_err(Fault::Refused);
         let pipeline = pipeline.map_err(Failure::Output)?;
-        match self.pixels {
-            Pixels::Enclosed(pixels) => {
-                let is_aligned = pixels.as_ptr().align_offset(self.input.depth as usize) == 0;
-                let copy = (!is_aligned).then(|| Buffer::copy_of(&pixels));
-                let made = render(&pipeline, self.area, copy.as_deref().unwrap_or(&pixels));
-                Ok(Some(Bytes::from_owner(made)))
-            }
-            Pixels::InPlace { input, output } => {
-                let input = input.open(false).map_err(Failure::input)?;
-                let output = output.open(true).map_err(Failure::output)?;
-                render_in_place(&pipeline, self.area, &input, &output).map(|()| None)
-            }
+        if let (Supply::InPlace(input), Delivery::InPlace(output)) = (&supply, &delivery)
+            && strips::are_worthwhile(&pipeline, area)
+        {
+            let input = input.open(false).map_err(Failure::input)?;
+            let output = output.open(true).map_err(Failure::output)?;
+            return strips::render(pipeline, area, &input, &output).map(|()| Delivered::InPlace);
         }
+        let needs = pipeline.needs(area);
+        let source = supply.into_pixels(input, needs).map_err(Failure::input)?;
+        let mut made = Buffer::new(pipeline.output().bytes_of(area));
+        let output = &mut TileMut::new(pipeline.output(), area, &mut made);
+        pipeline.render(&Tile::new(input, needs, &source), output);
+        delivery.carry_out(area, made).map_err(Failure::Output)
     }
 }
 
-fn render(pipeline: &Pipeline, area: Rect, source: &[u8]) -> Buffer {
-    let source = Tile::new(pipeline.input(), pipeline.needs(area), source);
-    let mut made = Buffer::new(pipeline.output().bytes_of(area));
-    pipeline.render(&source, &mut TileMut::new(pipeline.output(), area, &mut made));
-    made
+impl Supply {
+    fn into_pixels(self, image: Shape, area: Rect) -> io::Result<Bytes> {
+        Ok(match self {
+            Self::Enclosed(it) if it.as_ptr().align_offset(image.depth as usize) == 0 => it,
+            Self::Enclosed(unaligned) => Bytes::from_owner(Buffer::copy_of(&unaligned)),
+            Self::InPlace(address) => Bytes::from_owner(address.open(false)?.read(area)?),
+        })
+    }
 }
 
-fn render_in_place(
-    pipeline: &Pipeline,
-    area: Rect,
-    input: &Raster,
-    output: &Raster,
-) -> Result<(), Failure> {
-    let source = input.read(pipeline.needs(area)).map_err(Failure::input)?;
-    output.write(area, &render(pipeline, area, &source)).map_err(Failure::output)
+impl Delivery {
+    fn carry_out(self, area: Rect, pixels: Buffer) -> Result<Delivered, Fault> {
+        Ok(match self {
+            Self::Pixels => Delivered::Pixels(Bytes::from_owner(pixels)),
+            Self::Encoded(encoder) => {
+                Delivered::Encoded(encoder.encode(area.top as usize, &pixels)?)
+            }
+            Self::InPlace(address) => {
+                address.open(true)?.write(area, &pixels)?;
+                Delivered::InPlace
+            }
+        })
+    }
 }
 
 /// Decodes, filters and encodes a whole file. That spreads the codecs' work over the grid too, and
@@ -104,12 +135,17 @@ impl ConvertFile {
         let (mut input, output) = (scratch()?, scratch()?);
         input.write_all(&self.file).map_err(Failure::input)?;
         drop(self.file);
-        let rendering = Conversion::new(input, &self.recipe)?.decode(&output, &folder)?;
-        let tiling = Tiling::suited(&rendering.pipeline, 1);
-        for area in (0..tiling.count()).map(|index| tiling.tile(index)) {
-            render_in_place(&rendering.pipeline, area, &rendering.input, rendering.output())?;
+        let Conversion { source, pipeline, encoding, summary, .. } =
+            Conversion::new(input, &self.recipe)?;
+        let pixels = source.into_memory(&folder).map_err(Failure::Input)?;
+        let source = Tile::new(summary.input, summary.input.area(), &pixels);
+        let mut made = Buffer::new(summary.output.bytes());
+        let mut canvas = TileMut::new(summary.output, summary.output.area(), &mut made);
+        for area in Tiling::suited(&pipeline, 1, None).tiles() {
+            pipeline.render(&source, &mut canvas.part(area));
         }
-        let summary = rendering.encode(1)?;
+        drop(pixels);
+        encoding.write(&made, 1, &output).map_err(Failure::Output)?;
         Ok((unnamed::content(&output).map_err(Failure::output)?.into(), summary))
     }
 }

@@ -31,13 +31,18 @@ impl Tiling {
         }
     }
 
-    pub(crate) fn suited(pipeline: &Pipeline, slots: usize) -> Self {
+    /// If that costs little, tiles are whole bands of `band_rows`, which is a power of two.
+    pub(crate) fn suited(pipeline: &Pipeline, slots: usize, band_rows: Option<usize>) -> Self {
         let total = pipeline.input().bytes() + pipeline.output().bytes();
         let wanted = (PER_SLOT * slots).clamp(1, total.div_ceil(LEAST_BYTES));
-        let enough = wanted.min(if slots > 1 { 2 * slots } else { 1 });
         let tilings = HALO_WASTE.map(|waste| Self::wasting(pipeline, total, wanted, waste));
         let most = tilings.iter().map(Self::count).max().unwrap_or(1);
-        tilings.into_iter().find(|it| it.count() >= enough.min(most)).unwrap_or(tilings[0])
+        let enough = most.min(wanted).min(if slots > 1 { 2 * slots } else { 1 });
+        let banded = tilings[..2].iter().filter_map(|it| {
+            Some(Self::fixed(it.image, usize::MAX, it.height.next_multiple_of(band_rows?)))
+        });
+        let mut choices = banded.filter(|it| total / it.count() <= ROWS_BYTES).chain(tilings);
+        choices.find(|it| it.count() >= enough).unwrap_or(tilings[0])
     }
 
     fn wasting(pipeline: &Pipeline, total: usize, wanted: usize, waste: f64) -> Self {
@@ -51,7 +56,9 @@ impl Tiling {
         let bands = wanted.max(total / USUAL_BYTES);
         let height = side(image.height(), bands, ROW_GROUP, |it| is_frugal(sized(usize::MAX, it)));
         let bands = image.height().div_ceil(height);
-        let across = wanted.max(total / ROWS_BYTES).div_ceil(bands);
+        // Once rows are cut, small tiles cost no more, and hosts start sooner and finish together.
+        let by_size = if total / bands > ROWS_BYTES { total / USUAL_BYTES } else { 1 };
+        let across = wanted.max(by_size).div_ceil(bands);
         let width =
             side(image.width(), across, COLUMN_GROUP, |it| is_frugal(sized(it, usize::MAX)));
         sized(width, height)
@@ -61,13 +68,21 @@ impl Tiling {
         self.across() * self.image.height().div_ceil(self.height)
     }
 
-    /// Tiles are numbered in reading order.
-    pub(crate) fn tile(&self, index: usize) -> Rect {
-        self.at(index % self.across() * self.width, index / self.across() * self.height)
+    /// In reading order.
+    pub(crate) fn tiles(self) -> impl Iterator<Item = Rect> {
+        let tile = move |index| {
+            self.at(index % self.across() * self.width, index / self.across() * self.height)
+        };
+        (0..self.count()).map(tile)
+    }
+
+    /// Whether every tile is whole bands of this many rows.
+    pub(crate) fn has_whole_bands(&self, rows: usize) -> bool {
+        self.count() == 1 || self.across() == 1 && self.height.is_multiple_of(rows)
     }
 
     /// A tile of the full size, as far from the edges as can be.
-    pub(crate) fn middle(&self) -> Rect {
+    fn middle(&self) -> Rect {
         self.at((self.image.width() - self.width) / 2, (self.image.height() - self.height) / 2)
     }
 
@@ -104,7 +119,7 @@ mod tests {
         let shape = Shape { width, height, channels: Channels::Rgb, depth: Depth::Eight };
         let operations = Chain::parse(chain.split(' ')).unwrap().planned(shape).unwrap();
         let pipeline = Pipeline::new(shape, &operations).unwrap();
-        let tiling = Tiling::suited(&pipeline, slots);
+        let tiling = Tiling::suited(&pipeline, slots, None);
         (pipeline, tiling)
     }
 
@@ -120,12 +135,21 @@ mod tests {
             (60_000, 60_000, "blur=4"),
         ] {
             let (pipeline, tiling) = tiling(width, height, chain, 4);
-            let tiles = || (0..tiling.count()).map(|index| tiling.tile(index));
+            let tiles = || tiling.tiles();
             let read: f64 = tiles().map(|tile| pipeline.needs(tile).pixels()).sum();
             assert!(tiling.count() >= 8, "{chain}: {tiling:?}");
             assert!(read < 1.6 * pipeline.input().area().pixels(), "{chain}: {tiling:?}");
             assert_eq!(tiles().map(Rect::pixels).sum::<f64>(), pipeline.output().area().pixels());
             assert!(pipeline.output().bytes_of(tiling.middle()) < 32 << 20, "{chain}: {tiling:?}");
+        }
+    }
+
+    #[test]
+    fn tiles_are_whole_bands_unless_too_few_would_be() {
+        for (chain, is_banded) in [("blur=4", true), ("resize=1600x", true), ("blur=150", false)] {
+            let tiling = Tiling::suited(&tiling(4000, 3000, chain, 2).0, 2, Some(64));
+            assert_eq!(tiling.has_whole_bands(64), is_banded, "{chain}: {tiling:?}");
+            assert!(tiling.count() > 1, "{chain}: {tiling:?}");
         }
     }
 

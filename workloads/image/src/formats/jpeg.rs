@@ -1,45 +1,44 @@
 //! JPEG.
 
-use std::io::{BufRead, Write};
-
-use fearless_simd::{Level, dispatch};
-use jpeg_encoder::{
-    ChromaSubsamplingMethod, Encoder, EncodingError, ImageBuffer, JpegColorType, PixelDensity,
-    PixelDensityUnit, SamplingFactor, rgb_to_ycbcr,
+use std::{
+    fs::File,
+    io::{self, BufRead},
+    ops::Range,
 };
+
+use libjpeg_turbo_rs::{Encoder, JpegError, PixelFormat, Subsampling};
 use zune_jpeg::{
-    JpegDecoder,
+    JpegDecoder, ScanlineReadStatus,
     errors::DecodeErrors,
-    zune_core::{
-        bytestream::{ZByteReaderTrait, ZCursor},
-        colorspace::ColorSpace,
-        options::DecoderOptions,
-    },
+    zune_core::{bytestream::ZCursor, colorspace::ColorSpace, options::DecoderOptions},
 };
 
 use super::{
-    Encoding, Orientation, Pixels, Profile, Reader, Source, bands::encode_in_order, declared,
-    orientation::read_exif, profile::CENTIMETRES_PER_INCH,
+    orientation::{Orientation, read_exif},
+    profile::{CENTIMETRES_PER_INCH, Profile},
+    source::{Pixels, Reader, Source, declared},
 };
-use crate::{Channels, Depth, Fault, Shape, raster::Rows, unnamed};
+use crate::{Channels, Depth, Fault, Shape, unnamed};
 
 /// What libjpeg, and so most programs, will read.
 pub(super) const MAX_SIDE: u32 = 65_500;
 /// From this quality up, colour is kept at full resolution.
 const FULL_COLOUR_QUALITY: u8 = 90;
-/// About how many blocks of pixels are encoded together, between two restart markers.
-const BAND_BLOCKS: usize = 4096;
+/// The rows that are encoded together when it is not.
+pub(super) const TALLEST_BLOCK: usize = 16;
 
 const FILLER: u8 = 128;
+const DOTS_PER_INCH: u8 = 1;
 const START_OF_FRAME: u8 = 0xc0;
 const FIRST_RESTART: u8 = 0xd0;
-const END_OF_IMAGE: [u8; 2] = [0xff, 0xd9];
+pub(super) const END_OF_IMAGE: [u8; 2] = [0xff, 0xd9];
 const START_OF_SCAN: u8 = 0xda;
 
+type Decoder = JpegDecoder<ZCursor<Vec<u8>>>;
+
 pub(super) fn open(mut reader: Reader) -> Result<Source, Fault> {
-    let dpi = dpi(reader.fill_buf()?);
-    let file = reader.get_ref().try_clone()?;
-    let mut decoder = decoder_of(reader, ColorSpace::RGB);
+    let (dpi, file) = (dpi(reader.fill_buf()?), reader.into_inner());
+    let mut decoder = decoder_of(&file, ColorSpace::RGB, false)?;
     decoder.decode_headers()?;
     let (channels, wanted) = match decoder.input_colorspace() {
         Some(ColorSpace::Luma) => (Channels::Grey, ColorSpace::Luma),
@@ -51,30 +50,45 @@ pub(super) fn open(mut reader: Reader) -> Result<Source, Fault> {
     let orientation = Orientation::from_exif(decoder.exif().map(Vec::as_slice));
     let dpi = dpi.or_else(|| exif_dpi(decoder.exif()?));
     let profile = Profile { dpi, ..Profile::icc(decoder.icc_profile()) };
-    let decode = Box::new(move |pixels: &mut [u8]| {
-        // The decoder seeks often, which is quick only in memory.
-        let file = unnamed::content(&file)?;
-        decoder_of(ZCursor::new(&file), wanted).decode_into(pixels)?;
+    if wanted != ColorSpace::RGB {
+        decoder = decoder_of(&file, wanted, false)?;
+    }
+    let mut left = shape.bytes();
+    let decode = Box::new(move |rows: &mut [u8]| {
+        next_rows(&mut decoder, shape, rows)?;
+        left -= rows.len();
         // A file that is cut short and has an end marker all the same is filled with grey. Strict
         // mode tells it from a picture that ends so.
-        if pixels.iter().rev().take(shape.row_bytes()).all(|sample| *sample == FILLER) {
-            let mut strict = decoder_of(ZCursor::new(&file), wanted);
-            strict.set_options(strict.options().set_strict_mode(true));
-            strict.decode_into(pixels).map_err(|_| Fault::Truncated)?;
+        if left == 0 && rows.iter().rev().take(shape.row_bytes()).all(|it| *it == FILLER) {
+            let (mut strict, mut row) =
+                (decoder_of(&file, wanted, true)?, vec![0; shape.row_bytes()]);
+            let read = |_| next_rows(&mut strict, shape, &mut row);
+            (0..height).try_for_each(read).map_err(|_| Fault::Truncated)?;
         }
         Ok(())
     });
-    Ok(Source { orientation, profile, ..Source::new(Pixels::Coded(Rows::native(shape), decode)) })
+    Ok(Source { orientation, profile, ..Source::new(Pixels::InOrder(shape, decode)) })
 }
 
-fn decoder_of<R: ZByteReaderTrait>(reader: R, output: ColorSpace) -> JpegDecoder<R> {
+/// Strict mode refuses the harmless flaws of real cameras' files.
+fn decoder_of(file: &File, output: ColorSpace, is_strict: bool) -> io::Result<Decoder> {
     let options = DecoderOptions::default().set_max_width(usize::MAX).set_max_height(usize::MAX);
-    // Strict mode refuses the harmless flaws of real cameras' files. Without it, only incremental
-    // mode reports a missing end, which would otherwise be filled with grey.
-    let options = options.set_strict_mode(false).jpeg_set_out_colorspace(output);
-    let mut decoder = JpegDecoder::new_with_options(reader, options);
-    decoder.set_incremental_mode(true);
-    decoder
+    let options = options.set_strict_mode(is_strict).jpeg_set_out_colorspace(output);
+    // The decoder seeks often, which is quick only in memory.
+    Ok(JpegDecoder::new_with_options(ZCursor::new(unnamed::content(file)?), options))
+}
+
+fn next_rows(decoder: &mut Decoder, shape: Shape, mut rows: &mut [u8]) -> Result<(), Fault> {
+    let mut session = decoder.scanline_output();
+    while !rows.is_empty() {
+        match session.read_scanlines(rows, shape.row_bytes())? {
+            ScanlineReadStatus::RowsProcessed { rows: count @ 1.. } => {
+                rows = &mut rows[count * shape.row_bytes()..];
+            }
+            _ => return Err(Fault::Truncated),
+        }
+    }
+    Ok(())
 }
 
 /// From the JFIF segment at the start of a file.
@@ -97,99 +111,77 @@ fn exif_dpi(exif: &[u8]) -> Option<[f64; 2]> {
     Some([density(exif::Tag::XResolution)?, density(exif::Tag::YResolution)?])
 }
 
-/// Each band is encoded as an image of its own. Nothing carries over a restart marker, so their
-/// scans join up as the scan of the whole.
-pub(super) fn encode(
-    encoding: &Encoding,
+/// All that comes before the first band, for bands of this many rows.
+pub(super) fn header(
+    shape: Shape,
+    quality: u8,
+    rows: usize,
+    profile: &Profile,
+) -> Result<Vec<u8>, Fault> {
+    let block = if is_subsampled(shape, quality) { TALLEST_BLOCK } else { TALLEST_BLOCK / 2 };
+    let interval = (shape.width as usize).div_ceil(block) * (rows / block);
+    let speck = Shape { width: 1, ..shape };
+    let mut encoder = encoder(speck, quality, &[0; 3][..speck.pixel_bytes()]);
+    encoder = encoder.restart_blocks(interval as u16);
+    if let Some(dpi) = profile.dpi {
+        let [across, down] = dpi.map(|it| it.round().max(1.0) as u16);
+        encoder = encoder.density(DOTS_PER_INCH, across, down);
+    }
+    if let Some(icc) = &profile.icc {
+        encoder = encoder.icc_profile(icc);
+    }
+    let mut file = encoder.encode()?;
+    let size = [shape.height, shape.width].map(|side| (side as u16).to_be_bytes());
+    let frame = segment(&file, START_OF_FRAME).start;
+    file[frame + 1..][..4].copy_from_slice(size.as_flattened());
+    file.truncate(segment(&file, START_OF_SCAN).end);
+    Ok(file)
+}
+
+/// A band is encoded as an image of its own. Nothing carries over a restart marker, so their scans
+/// join up as the scan of the whole.
+pub(super) fn encode_band(
+    shape: Shape,
+    quality: u8,
+    number: usize,
     pixels: &[u8],
-    threads: usize,
-    output: &mut dyn Write,
+    output: &mut Vec<u8>,
 ) -> Result<(), Fault> {
-    let &Encoding { shape, ref profile, quality, .. } = encoding;
-    let has_colour = shape.channels.has_colour();
-    let (sampling, block) = match has_colour && quality < FULL_COLOUR_QUALITY {
-        true => (SamplingFactor::F_2_2, 16),
-        false => (SamplingFactor::F_1_1, 8),
-    };
-    let across = (shape.width as usize).div_ceil(block);
-    let down = BAND_BLOCKS.div_ceil(across);
-    let bands = Vec::from_iter(pixels.chunks(down * block * shape.row_bytes()));
-    let encode = |band: usize| {
-        let mut file = Vec::new();
-        let mut encoder = Encoder::new(&mut file, quality);
-        encoder.set_sampling_factor(sampling);
-        encoder.set_chroma_subsampling_method(ChromaSubsamplingMethod::Average);
-        encoder.set_restart_interval((across * down) as u16);
-        if let Some(dpi) = profile.dpi {
-            let density = dpi.map(|it| it.round().max(1.0) as u16).into();
-            encoder.set_density(PixelDensity { density, unit: PixelDensityUnit::Inches });
-        }
-        if let Some(icc) = profile.icc.as_ref().filter(|_| band == 0) {
-            encoder.add_icc_profile(icc)?;
-        }
-        encoder.encode_image(Band { pixels: bands[band], image: shape })?;
-        Ok(file)
-    };
-    encode_in_order(bands.len(), threads, encode, |band, mut file| {
-        let scan = set_height(&mut file, shape.height as u16);
-        match band.checked_sub(1) {
-            None => output.write_all(&file[..scan])?,
-            Some(restarts) => output.write_all(&[0xff, FIRST_RESTART + (restarts % 8) as u8])?,
-        }
-        Ok(output.write_all(&file[scan..file.len() - END_OF_IMAGE.len()])?)
-    })?;
-    Ok(output.write_all(&END_OF_IMAGE)?)
+    let file = encoder(shape, quality, pixels).encode()?;
+    if let Some(restarts) = number.checked_sub(1) {
+        output.extend([0xff, FIRST_RESTART + (restarts % 8) as u8]);
+    }
+    output.extend(&file[segment(&file, START_OF_SCAN).end..file.len() - END_OF_IMAGE.len()]);
+    Ok(())
 }
 
-/// Whole rows of an image. The encoder's own views convert them a sample at a time.
-struct Band<'a> {
-    pixels: &'a [u8],
-    image: Shape,
+fn is_subsampled(shape: Shape, quality: u8) -> bool {
+    shape.channels.has_colour() && quality < FULL_COLOUR_QUALITY
 }
 
-impl ImageBuffer for Band<'_> {
-    fn get_jpeg_color_type(&self) -> JpegColorType {
-        if self.image.channels.has_colour() { JpegColorType::Ycbcr } else { JpegColorType::Luma }
-    }
-
-    fn width(&self) -> u16 {
-        self.image.width as u16
-    }
-
-    fn height(&self) -> u16 {
-        (self.pixels.len() / self.image.row_bytes()) as u16
-    }
-
-    fn fill_buffers(&self, y: u16, [lumas, blues, reds, _]: &mut [Vec<u8>; 4]) {
-        let len = self.image.row_bytes();
-        let row = &self.pixels[usize::from(y) * len..][..len];
-        if !self.image.channels.has_colour() {
-            return lumas.extend_from_slice(row);
-        }
-        let [lumas, blues, reds] = [lumas, blues, reds].map(|plane| {
-            let start = plane.len();
-            plane.resize(start + self.image.width as usize, 0);
-            &mut plane[start..]
-        });
-        let samples = row.as_chunks().0.iter().zip(lumas).zip(blues).zip(reds);
-        dispatch!(Level::new(), _ => for (((&[r, g, b], luma), blue), red) in samples {
-            (*luma, *blue, *red) = rgb_to_ycbcr(r, g, b);
-        });
-    }
+/// For some whole rows of such an image.
+fn encoder(shape: Shape, quality: u8, pixels: &[u8]) -> Encoder<'_> {
+    let format =
+        if shape.channels.has_colour() { PixelFormat::Rgb } else { PixelFormat::Grayscale };
+    Encoder::new(pixels, shape.width as usize, pixels.len() / shape.row_bytes(), format)
+        .quality(quality.clamp(1, 100))
+        .force_baseline(true)
+        .subsampling(if is_subsampled(shape, quality) {
+            Subsampling::S420
+        } else {
+            Subsampling::S444
+        })
 }
 
-/// Changes the header of one of the encoder's own files, and returns its length.
-fn set_height(file: &mut [u8], height: u16) -> usize {
-    let mut segment = 2;
+/// Where the content of a segment lies, in one of the encoder's own files.
+fn segment(file: &[u8], kind: u8) -> Range<usize> {
+    let mut start = 2;
     loop {
-        let (kind, len) = (file[segment + 1], [file[segment + 2], file[segment + 3]]);
-        if kind == START_OF_FRAME {
-            file[segment + 5..][..2].copy_from_slice(&height.to_be_bytes());
+        let end = start + 2 + usize::from(u16::from_be_bytes([file[start + 2], file[start + 3]]));
+        if file[start + 1] == kind {
+            return start + 4..end;
         }
-        segment += 2 + usize::from(u16::from_be_bytes(len));
-        if kind == START_OF_SCAN {
-            return segment;
-        }
+        start = end;
     }
 }
 
@@ -203,11 +195,8 @@ impl From<DecodeErrors> for Fault {
     }
 }
 
-impl From<EncodingError> for Fault {
-    fn from(error: EncodingError) -> Self {
-        match error {
-            EncodingError::IoError(error) => error.into(),
-            other => Self::refused(other),
-        }
+impl From<JpegError> for Fault {
+    fn from(error: JpegError) -> Self {
+        Self::refused(error)
     }
 }

@@ -1,8 +1,7 @@
 //! The eight ways in which EXIF and TIFF let an image be stored.
 
-use std::io;
-
-use crate::{Rect, Shape, raster::Raster};
+use super::source::Decode;
+use crate::{Fault, Rect, Shape, buffer::Buffer};
 
 /// The rows that are turned together, so that a column of them is written as one run.
 const BAND: usize = 64;
@@ -32,6 +31,10 @@ impl Orientation {
         exif.and_then(read_exif).and_then(read).map(Self::from_tag).unwrap_or_default()
     }
 
+    pub(super) fn is_upright(self) -> bool {
+        self == Self::default()
+    }
+
     /// What is said of the stored columns and rows, as it holds for the upright ones.
     pub(super) fn axes<T>(self, [across, down]: [T; 2]) -> [T; 2] {
         if self.transposes { [down, across] } else { [across, down] }
@@ -42,9 +45,13 @@ impl Orientation {
         Shape { width, height, ..stored }
     }
 
-    pub(super) fn turn(self, stored: &Raster, upright: &mut [u8]) -> io::Result<()> {
-        let shape = stored.rows.shape;
-        let place = match shape.pixel_bytes() {
+    pub(super) fn turn(
+        self,
+        stored: Shape,
+        mut next_rows: Decode,
+        upright: &mut [u8],
+    ) -> Result<(), Fault> {
+        let place = match stored.pixel_bytes() {
             1 => Self::place::<1>,
             2 => Self::place::<2>,
             3 => Self::place::<3>,
@@ -52,28 +59,30 @@ impl Orientation {
             6 => Self::place::<6>,
             _ => Self::place::<8>,
         };
-        for top in shape.area().rows().step_by(BAND) {
-            let bottom = shape.area().bottom.min(top + BAND as i64);
-            let band = Rect { top, bottom, ..shape.area() };
-            place(self, &stored.read(band)?, band, self.upright(shape), upright);
+        for band in stored.area().bands(BAND) {
+            let mut pixels = Buffer::new(stored.bytes_of(band));
+            next_rows(&mut pixels)?;
+            place(self, &pixels, band, self.upright(stored), upright);
         }
         Ok(())
     }
 
+    /// Each of the band's rows, or else each of its columns, is one run of an upright row.
     fn place<const PIXEL: usize>(self, from: &[u8], band: Rect, upright: Shape, to: &mut [u8]) {
         let (from, to) = (from.as_chunks::<PIXEL>().0, to.as_chunks_mut::<PIXEL>().0);
         let (width, height) = (upright.width as usize, upright.height as usize);
-        let mut copy = |column: usize, row: usize| {
-            let stored = (column, band.top as usize + row);
-            let (x, y) = if self.transposes { (stored.1, stored.0) } else { stored };
-            let x = if self.mirrors_columns { width - 1 - x } else { x };
-            let y = if self.mirrors_rows { height - 1 - y } else { y };
-            to[y * width + x] = from[row * band.width() + column];
-        };
-        if self.transposes {
-            (0..band.width()).for_each(|x| (0..band.height()).for_each(|y| copy(x, y)));
-        } else {
-            (0..band.height()).for_each(|y| (0..band.width()).for_each(|x| copy(x, y)));
+        let [left, top] = self.axes([0, band.top as usize]);
+        let [len, runs] = self.axes([band.width(), band.height()]);
+        let [pixel_step, run_step] = self.axes([1, band.width()]);
+        let left = if self.mirrors_columns { width - left - len } else { left };
+        for index in 0..runs {
+            let y = if self.mirrors_rows { height - 1 - top - index } else { top + index };
+            let (from, run) = (&from[index * run_step..], to[y * width + left..][..len].iter_mut());
+            let copy = |(place, pixel): (usize, &mut _)| *pixel = from[place * pixel_step];
+            match self.mirrors_columns {
+                true => run.rev().enumerate().for_each(copy),
+                false => run.enumerate().for_each(copy),
+            }
         }
     }
 }

@@ -6,27 +6,30 @@ use fearless_simd::{Level, dispatch};
 use flate2::{Compression, write::DeflateEncoder};
 use png::{
     BitDepth, ColorType, Decoder, DecodingError, Encoder, EncodingError, Info, Limits,
-    PixelDimensions, Transformations, Unit, chunk::IDAT,
+    PixelDimensions, Transformations, Unit,
+    chunk::{self, ChunkType},
 };
-use simd_adler32::Adler32;
+use zlib_rs::{adler32::adler32, crc32::crc32};
 
 use super::{
-    Encoding, Orientation, Pixels, Profile, Reader, Source, bands::encode_in_order, declared,
-    profile::CENTIMETRES_PER_INCH,
+    bands::Checksum,
+    orientation::Orientation,
+    profile::{CENTIMETRES_PER_INCH, Profile},
+    source::{Pixels, Reader, Source, declared},
 };
-use crate::{Channels, Depth, Fault, Shape, raster::Rows};
+use crate::{Channels, Depth, Fault, Shape, buffer::Buffer, raster::swap_pairs};
 
 /// The decoder's own memory: room for the longest row, and for any sane profile.
 const DECODER_BYTES: usize = 512 << 20;
 const METRES_PER_INCH: f64 = CENTIMETRES_PER_INCH / 100.0;
 
-/// Large beside the 32 KiB that deflate looks back.
-const BAND_BYTES: usize = 512 << 10;
 /// Higher levels take several times as long, to save a few percent.
 const LEVEL: u32 = 2;
+const SUB: u8 = 1;
 const PAETH: u8 = 4;
 const ZLIB_HEADER: [u8; 2] = [0x78, 0x5e];
 const EMPTY_LAST_BLOCK: [u8; 2] = [3, 0];
+const EMPTY_CHUNK_BYTES: usize = 12;
 
 const COLOURS: [ColorType; 4] =
     [ColorType::Grayscale, ColorType::GrayscaleAlpha, ColorType::Rgb, ColorType::Rgba];
@@ -56,51 +59,92 @@ pub(super) fn open(reader: Reader) -> Result<Source, Fault> {
     });
     let profile =
         Profile { icc, dpi, srgb, cicp, gamma: info.gama_chunk, primaries: info.chrm_chunk };
-    let decode = Box::new(move |pixels: &mut [u8]| Ok(reader.next_frame(pixels).map(drop)?));
-    let pixels = Pixels::Coded(Rows { shape, offset: 0, is_big_endian: true }, decode);
-    Ok(Source { orientation, profile, has_more, ..Source::new(pixels) })
+    let is_interlaced = info.interlaced;
+    let mut left = shape.bytes();
+    let decode = Box::new(move |rows: &mut [u8]| {
+        if is_interlaced {
+            reader.next_frame(rows)?;
+        } else {
+            rows.chunks_mut(shape.row_bytes())
+                .try_for_each(|row| reader.read_row(row).map(drop))?;
+            left -= rows.len();
+            if left == 0 {
+                // That checks the rest of the last chunk.
+                reader.next_row()?;
+            }
+        }
+        if is_swapped(shape) {
+            swap_pairs(rows);
+        }
+        Ok(())
+    });
+    let pixels =
+        if is_interlaced { Pixels::AtOnce(shape, decode) } else { Pixels::InOrder(shape, decode) };
+    Ok(Source { orientation, profile, has_more, pixels })
 }
 
-/// Each band is deflated alone, and ends on a whole byte, so that they join up as one stream.
-pub(super) fn encode(
-    encoding: &Encoding,
-    pixels: &[u8],
-    threads: usize,
-    output: &mut dyn Write,
-) -> Result<(), Fault> {
-    let shape = encoding.shape;
-    let mut writer = Encoder::with_info(output, header(encoding))?.write_header()?;
-    if let Some(codes) = encoding.profile.cicp {
-        writer.write_chunk(png::chunk::cICP, &codes)?;
+fn is_swapped(shape: Shape) -> bool {
+    shape.depth == Depth::Sixteen && cfg!(target_endian = "little")
+}
+
+/// All that comes before the first band.
+pub(super) fn header(shape: Shape, profile: &Profile) -> Result<Vec<u8>, Fault> {
+    let mut file = Vec::new();
+    let mut writer = Encoder::with_info(&mut file, info(shape, profile))?.write_header()?;
+    if let Some(codes) = profile.cicp {
+        writer.write_chunk(chunk::cICP, &codes)?;
     }
-    let (row_bytes, height) = (shape.row_bytes(), shape.height as usize);
-    let rows = BAND_BYTES.div_ceil(row_bytes);
-    let (bands, black) = (height.div_ceil(rows), vec![0; row_bytes]);
-    let row = |y: usize| &pixels[y * row_bytes..][..row_bytes];
-    let encode = |band: usize| {
-        let rows = band * rows..height.min((band + 1) * rows);
-        let mut filtered = vec![PAETH; rows.len() * (1 + row_bytes)];
-        for (y, line) in rows.zip(filtered.chunks_mut(1 + row_bytes)) {
-            let (above, step) = (y.checked_sub(1).map_or(&black[..], row), shape.pixel_bytes());
-            dispatch!(Level::new(), _ => paeth(row(y), above, step, &mut line[1..]));
-        }
-        let start = if band == 0 { ZLIB_HEADER.to_vec() } else { Vec::new() };
-        let mut deflater = DeflateEncoder::new(start, Compression::new(LEVEL));
-        deflater.write_all(&filtered)?;
-        Ok((deflater.flush_finish()?, filtered))
-    };
-    let mut checksum = Adler32::new();
-    encode_in_order(bands, threads, encode, |band, (mut deflated, filtered)| {
-        checksum.write(&filtered);
-        if band + 1 == bands {
-            deflated.extend(EMPTY_LAST_BLOCK.into_iter().chain(checksum.finish().to_be_bytes()));
-        }
-        Ok(writer.write_chunk(IDAT, &deflated)?)
-    })?;
-    Ok(writer.finish()?)
+    // The writer ends the file, which is too soon.
+    writer.finish()?;
+    file.truncate(file.len() - EMPTY_CHUNK_BYTES);
+    Ok(file)
 }
 
-fn header(Encoding { shape, profile, .. }: &Encoding) -> Info<'_> {
+/// A band is deflated alone, and ends on a whole byte, so that they join up as one stream.
+pub(super) fn encode_band(
+    shape: Shape,
+    number: usize,
+    pixels: &[u8],
+    output: &mut Vec<u8>,
+) -> Result<Checksum, Fault> {
+    let swapped = is_swapped(shape).then(|| {
+        let mut copy = Buffer::copy_of(pixels);
+        swap_pairs(&mut copy);
+        copy
+    });
+    let rows = swapped.as_deref().unwrap_or(pixels).chunks(shape.row_bytes());
+    let mut filtered = Buffer::new(pixels.len() + rows.len());
+    // The row above the band is not at hand. Under a black one, Paeth's filter is the Sub filter.
+    let black = vec![0; shape.row_bytes()];
+    let aboves = [(SUB, &black[..])].into_iter().chain(rows.clone().map(|row| (PAETH, row)));
+    for ((row, (filter, above)), line) in rows.zip(aboves).zip(filtered.chunks_mut(1 + black.len()))
+    {
+        line[0] = filter;
+        dispatch!(Level::new(), _ => paeth(row, above, shape.pixel_bytes(), &mut line[1..]));
+    }
+    let start = if number == 0 { ZLIB_HEADER.to_vec() } else { Vec::new() };
+    let mut deflater = DeflateEncoder::new(start, Compression::new(LEVEL));
+    deflater.write_all(&filtered)?;
+    write_chunk(chunk::IDAT, &deflater.flush_finish()?, output);
+    Ok(Checksum { value: adler32(Checksum::EMPTY.value, &filtered), len: filtered.len() as u64 })
+}
+
+/// All that comes after the last band.
+pub(super) fn trailer(checksum: Checksum) -> Vec<u8> {
+    let (end, mut file) = ([&EMPTY_LAST_BLOCK[..], &checksum.value.to_be_bytes()], Vec::new());
+    write_chunk(chunk::IDAT, &end.concat(), &mut file);
+    write_chunk(chunk::IEND, &[], &mut file);
+    file
+}
+
+fn write_chunk(ChunkType(kind): ChunkType, content: &[u8], output: &mut Vec<u8>) {
+    let (len, check) = (content.len() as u32, crc32(crc32(0, &kind), content));
+    for part in [&len.to_be_bytes(), &kind, content, &check.to_be_bytes()] {
+        output.extend(part);
+    }
+}
+
+fn info(shape: Shape, profile: &Profile) -> Info<'_> {
     let mut info = Info::with_size(shape.width, shape.height);
     info.color_type = COLOURS[shape.channels.count() - 1];
     info.bit_depth = if shape.depth == Depth::Eight { BitDepth::Eight } else { BitDepth::Sixteen };

@@ -6,7 +6,7 @@ use std::{
     os::unix::fs::FileExt,
 };
 
-use super::{Pixels, Reader, Source, declared, put, rescale};
+use super::source::{Pixels, Reader, Source, declared, put, rescale};
 use crate::{
     Channels, Depth, Fault, Shape,
     raster::{Raster, Rows},
@@ -59,8 +59,8 @@ pub(super) fn open(mut reader: Reader) -> Result<Source, Fault> {
             return Ok(Source::new(Pixels::Raw(Raster::within(reader.into_inner(), rows)?)));
         }
     }
-    let decode = Box::new(move |pixels: &mut [u8]| decode(reader, coding, shape, white, pixels));
-    Ok(Source::new(Pixels::Coded(Rows::native(shape), decode)))
+    let decode = Box::new(move |rows: &mut [u8]| decode(&mut reader, coding, shape, white, rows));
+    Ok(Source::new(Pixels::InOrder(shape, decode)))
 }
 
 /// The width, height, samples and greatest value.
@@ -95,7 +95,7 @@ fn end_header(reader: &mut Reader, len: u64) -> Result<(), Fault> {
 }
 
 fn decode(
-    mut reader: Reader,
+    reader: &mut Reader,
     coding: Coding,
     shape: Shape,
     white: u32,
@@ -104,20 +104,18 @@ fn decode(
     let mut packed = 0;
     for index in 0..pixels.len() / shape.depth as usize {
         let value = match (coding, shape.depth) {
-            (Coding::Text, _) => number(&mut reader)?,
-            (Coding::Binary, Depth::Eight) => u8::from_be_bytes(bytes(&mut reader)?).into(),
-            (Coding::Binary, Depth::Sixteen) => u16::from_be_bytes(bytes(&mut reader)?).into(),
+            (Coding::Text, _) => number(reader)?,
+            (Coding::Binary, Depth::Eight) => u8::from_be_bytes(bytes(reader)?).into(),
+            (Coding::Binary, Depth::Sixteen) => u16::from_be_bytes(bytes(reader)?).into(),
             // A set bit is black.
-            (Coding::TextBits, _) => {
-                match skip_blanks(&mut reader).and_then(|()| bytes(&mut reader))? {
-                    [digit @ (b'0' | b'1')] => u32::from(b'1' - digit),
-                    _ => return Err(Fault::damaged("a pixel is neither 0 nor 1")),
-                }
-            }
+            (Coding::TextBits, _) => match skip_blanks(reader).and_then(|()| bytes(reader))? {
+                [digit @ (b'0' | b'1')] => u32::from(b'1' - digit),
+                _ => return Err(Fault::damaged("a pixel is neither 0 nor 1")),
+            },
             (Coding::Bits, _) => {
                 let bit = index % shape.width as usize % 8;
                 if bit == 0 {
-                    [packed] = bytes(&mut reader)?;
+                    [packed] = bytes(reader)?;
                 }
                 u32::from(packed << bit < 0x80)
             }

@@ -13,8 +13,9 @@ use tiff::{
 };
 
 use super::{
-    Orientation, Pixels, Profile, Reader, Source, declared, profile::CENTIMETRES_PER_INCH, put,
-    rescale,
+    orientation::Orientation,
+    profile::{CENTIMETRES_PER_INCH, Profile},
+    source::{Pixels, Reader, Source, declared, put, rescale},
 };
 use crate::{
     Channels, Depth, Fault, Sample, Shape,
@@ -81,10 +82,10 @@ pub(super) fn open(mut reader: Reader) -> Result<Source, Fault> {
                 decoder.inner().reverses_bits = storage.has_reversed_bits;
                 storage.decode(&mut decoder, pixels)
             };
-            Pixels::Coded(Rows::native(shape), Box::new(decode))
+            Pixels::AtOnce(shape, Box::new(decode))
         }
     };
-    Ok(Source { orientation, profile, has_more, ..Source::new(pixels) })
+    Ok(Source { orientation, profile, has_more, pixels })
 }
 
 /// A tag's first value.

@@ -8,7 +8,7 @@ use tiff::{
     tags::{CompressionMethod, ExtraSamples, PhotometricInterpretation, ResolutionUnit, Tag, Type},
 };
 
-use super::Profile;
+use super::profile::Profile;
 use crate::{
     Fault, Shape,
     raster::{Raster, Rows},

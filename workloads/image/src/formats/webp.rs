@@ -4,8 +4,13 @@ use std::io::{BufRead, Write};
 
 use image_webp::{ColorType, DecodingError, EncodingError, WebPDecoder, WebPEncoder};
 
-use super::{Encoding, Orientation, Pixels, Profile, Reader, Source, declared};
-use crate::{Channels, Depth, Fault, raster::Rows};
+use super::{
+    Encoding,
+    orientation::Orientation,
+    profile::Profile,
+    source::{Pixels, Reader, Source, declared},
+};
+use crate::{Channels, Depth, Fault};
 
 pub(super) const MAX_SIDE: u32 = 16_383;
 
@@ -22,8 +27,7 @@ pub(super) fn open(mut reader: Reader) -> Result<Source, Fault> {
     let orientation = Orientation::from_exif(decoder.exif_metadata()?.as_deref());
     let (profile, has_more) = (Profile::icc(decoder.icc_profile()?), decoder.num_frames() > 1);
     let decode = Box::new(move |pixels: &mut [u8]| Ok(decoder.read_image(pixels)?));
-    let pixels = Pixels::Coded(Rows::native(shape), decode);
-    Ok(Source { orientation, profile, has_more, ..Source::new(pixels) })
+    Ok(Source { orientation, profile, has_more, pixels: Pixels::AtOnce(shape, decode) })
 }
 
 pub(super) fn encode(

@@ -6,7 +6,7 @@
 use std::ops::{Deref, DerefMut};
 
 use super::{alpha, sums::RUN};
-use crate::{Depth, Sample, Tile, TileMut, buffer::Buffer};
+use crate::{Depth, Rect, Sample, Tile, TileMut, buffer::Buffer};
 
 /// Rows that start on cache lines, and have room for a last whole [`RUN`] from any of their samples.
 pub(super) struct Rows {
@@ -59,6 +59,10 @@ impl<'a> Window<'a> {
         let len = tile.area().width() * tile.image().channels.count();
         let height = height.min(tile.area().height());
         Self { tile: *tile, rows: Rows::new(height, len), height, next: tile.area().top, len }
+    }
+
+    pub(super) fn area(&self) -> Rect {
+        self.tile.area()
     }
 
     /// Takes in the rows above `end`.

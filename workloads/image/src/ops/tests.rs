@@ -73,7 +73,7 @@ impl Image {
         let (input, shape) = (Tile::new(self.shape, self.shape.area(), &input), pipeline.output());
         let mut output = Buffer::new(shape.bytes());
         let tiling = Tiling::fixed(shape.area(), width, height);
-        for area in (0..tiling.count()).map(|index| tiling.tile(index)) {
+        for area in tiling.tiles() {
             let mut output = TileMut::new(shape, shape.area(), &mut output);
             pipeline.render(&input.part(pipeline.needs(area)), &mut output.part(area));
         }
@@ -155,7 +155,8 @@ fn a_chain_gives_the_same_bits_for_any_tiling_and_instruction_set_and_one_step_a
 fn a_tile_larger_than_the_cache_gives_the_same_bits_as_small_ones() {
     let shape = Shape { width: 1301, height: 433, channels: Channels::Rgba, depth: Depth::Sixteen };
     let image = Image::noise(&mut Rng::with_seed(2), shape);
-    for chain in [["blur=1", "median=3", "sobel"], ["resize=0.03", "sharpen", "resize=20"]] {
+    for chain in ["blur=1 median=3 sobel", "resize=0.03 sharpen resize=20", "sharpen=1,25"] {
+        let chain = Vec::from_iter(chain.split(' '));
         assert!(image.with(&chain) == image.tiled(&chain, 150, 100), "{chain:?}");
     }
 }

@@ -57,6 +57,25 @@ fn any_tiling_and_policy_gives_the_same_file() {
 }
 
 #[test]
+fn hosts_and_the_client_encode_the_same_bands() {
+    let desk = Desk::new();
+    desk.noise("in.pam", 700, 300, 3, 8);
+    let chain = Chain::new();
+    for (name, quality) in [("out.png", 90), ("out.jpg", 90), ("out.jpg", 50)] {
+        // One tile, a tile for each band, and tiles that are no bands.
+        let files = [(700, 300), (700, 128), (400, 100)].map(|(width, height)| {
+            let mut options = tiles_of(width, height);
+            options.quality = quality;
+            desk.run("in.pam", name, &chain, options).unwrap();
+            desk.read(name)
+        });
+        assert!(files[0] == files[1] && files[0] == files[2], "{name}, {quality}");
+        assert_eq!(desk.samples(name).len(), 700 * 300 * 3);
+    }
+    assert!(desk.samples("out.png") == desk.samples("in.pam"));
+}
+
+#[test]
 fn an_operation_of_a_users_own_sees_the_edge_repeated() {
     let desk = Desk::new();
     desk.write("in.pgm", "P2 5 1 65535  10 20 30 40 65535");
