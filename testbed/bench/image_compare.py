@@ -7,6 +7,7 @@ import argparse
 import contextlib
 import os
 import shlex
+import shutil
 import statistics
 import subprocess
 import sys
@@ -38,6 +39,9 @@ RACES = [
     ("blur=4 sobel resize=0.5", ["gaussblur {} {} 4", "sobel {} {}", "resize {} {} 0.5"], 2),
 ]
 HEAVY_CHAIN = "median=15 " * 6 + "sobel"
+WIDE_CHAINS = ["blur=60 sharpen=1,60", "blur=250"]
+# How vips is told to write what Jinni does.
+OUTPUTS = {"jpg": "jpg[Q=90]", "png": "png", "webp": "webp[lossless]"}
 
 
 def sh(command: str) -> str:
@@ -58,7 +62,10 @@ def timed(commands: list[str], runs: int) -> float:
             sh(command)
         times.append(time.perf_counter() - start)
         for output in Path().glob("out*"):
-            output.unlink()
+            if output.is_dir():
+                shutil.rmtree(output)
+            else:
+                output.unlink()
     return statistics.median(times)
 
 
@@ -103,13 +110,37 @@ def speed(jinni: str, runs: int) -> None:
 
 
 def formats(jinni: str, runs: int) -> None:
-    header("`blur=4`, in and out as", "Jinni", "vips", "Speed-up", "Target")
-    for name in ["12mp.jpg", "12mp.png", "1mp.jpg"]:
-        photograph(name, *((4000, 3000) if name.startswith("12") else (1200, 800)))
-        extension = name.split(".")[1]
-        ours = f"{jinni} image --local {name} out.{extension} blur=4"
-        theirs = vips(["gaussblur {} {} 4"], name, extension.replace("jpg", "jpg[Q=90]"))
-        race(name, [ours], theirs, "", runs)
+    header("One file, to its own format", "Jinni", "vips", "Speed-up", "Target")
+    blur, halve = ("blur=4", "gaussblur {} {} 4"), ("resize=0.5", "resize {} {} 0.5")
+    for extension, width, height, (operation, step) in [
+        ("jpg", 4000, 3000, blur),
+        ("jpg", 4000, 3000, halve),
+        ("jpg", 1200, 800, blur),
+        ("png", 4000, 3000, blur),
+        ("png", 64, 64, blur),
+        ("webp", 2000, 1500, halve),
+    ]:
+        name = f"{width}x{height}.{extension}"
+        photograph(name, width, height)
+        ours = f"{jinni} image --local {name} out.{extension} {operation}"
+        race(f"{name}, `{operation}`", [ours], vips([step], name, OUTPUTS[extension]), "", runs)
+
+
+def folders(jinni: str, runs: int) -> None:
+    """Each core has a `vipsthumbnail` of its own, which takes its share of the files."""
+    header("A folder of JPEGs", "Jinni", "vipsthumbnail", "Speed-up", "Target")
+    cores = len(os.sched_getaffinity(0))
+    for count, width, height, wanted in [(50, 4032, 3024, 1600), (2000, 200, 150, 100)]:
+        photograph("one.jpg[Q=92,subsample_mode=on]", width, height)
+        Path("in").mkdir()
+        for number in range(count):
+            shutil.copy("one.jpg", f"in/{number}.jpg")
+        ours = f"{jinni} image --local in out resize={wanted}x"
+        each = f"vipsthumbnail --vips-concurrency=1 -s {wanted}x -o ../out/%s.{OUTPUTS['jpg']}"
+        theirs = f"mkdir out; ls in/* | xargs -P {cores} -n {-(-count // cores)} {each}"
+        label = f"{count:,} of {width}x{height}, `resize={wanted}x`"
+        race(label, [ours], [f"sh -c {shlex.quote(theirs)}"], "", runs)
+        shutil.rmtree("in")
 
 
 def kilobytes(file: str, *fields: str) -> int:
@@ -155,6 +186,12 @@ def scale(jinni: str, runs: int) -> None:
         label = f"{70 * times} megapixels, {Path(name).suffix}"
         row(label, f"{wall:.2f} s", f"{wall / times:.2f} s", *memory)
     Path("large.tif").unlink()
+    header("On 17 megapixels", "Peak memory", "Of the decoded image")
+    photograph("small.tif", 5000, 3400)
+    for chain in WIDE_CHAINS:
+        peak = peak_bytes(f"{jinni} image --local small.tif out.tif {chain}")
+        Path("out.tif").unlink()
+        row(f"`{chain}`", f"{peak / 1e6:.0f} MB", f"{peak / (5000 * 3400 * 3):.2f}x")
 
 
 @contextlib.contextmanager
@@ -224,7 +261,7 @@ def lan(jinni: str, runs: int) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (speed, formats, scale, lan)}
+    parts = {part.__name__: part for part in (speed, formats, folders, scale, lan)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--runs", type=int, default=3, help="for each median (default: 3)")
