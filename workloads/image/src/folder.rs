@@ -101,12 +101,13 @@ impl Folder {
         let has_enough = self.options.tile.is_none() && 2 * self.count() > grid.slots().max(2);
         let mut tiled = Vec::from_iter(&self.images);
         let report = has_enough.then(|| self.convert(grid, &mut tiled, &mut finished));
+        let report = report.filter(|_| tiled.len() < self.count());
         for paths in tiled {
             let job = make_folder(paths)
                 .and_then(|()| Job::new(&paths.input, &paths.output, &self.chain, self.options));
             finished(&paths.output, job.and_then(|job| job.run(grid, |_| {})));
         }
-        report.filter(|it| it.hosts.iter().any(|host| host.tasks > 0))
+        report
     }
 
     /// Has hosts take whole files, and leaves in `images` those that are too large for that.

@@ -120,7 +120,7 @@ mod tests {
 
     use super::{profile::Profile, *};
 
-    /// The checksums were taken with AVX2 and with no SIMD, so this holds other machines to them.
+    /// Hosts encode bands of one file. The checksums were taken on x86-64 with AVX2.
     #[test]
     fn every_machine_encodes_these_bytes() {
         let shape = Shape { width: 61, height: 47, channels: Channels::Rgb, depth: Depth::Eight };
@@ -132,7 +132,7 @@ mod tests {
             zlib_rs::adler32::adler32(1, &crate::unnamed::content(&file).unwrap())
         };
         let kinds = [(Format::Png, 0), (Format::Jpeg, 90), (Format::Jpeg, 50)];
-        assert_eq!(kinds.map(checksum), [0, 0, 0]);
+        assert_eq!(kinds.map(checksum), [2_850_529_061, 3_028_187_829, 4_022_606_113]);
     }
 
     #[test]

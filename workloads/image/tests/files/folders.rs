@@ -55,6 +55,17 @@ fn every_image_is_made_as_it_would_be_alone_and_a_bad_one_stops_no_other() {
 }
 
 #[test]
+fn an_image_too_large_for_one_host_gets_one_outcome_too() {
+    let desk = Desk::new();
+    let count = desk.grid.slots() + 1;
+    (0..count).for_each(|number| desk.noise(&format!("in/{number}.pam"), 4, 4, 1, 8));
+    desk.write("in/huge.pgm", "P2 30000 30000 255 1 2 3");
+    let errors = run(&desk, folder(&desk, "in", "out", Some(Format::Png)).unwrap());
+    assert!(matches!(&errors[..], [it] if it.contains("huge.pgm") && it.contains("truncated")));
+    assert_eq!(desk.names().iter().filter(|it| it.starts_with("out/")).count(), count);
+}
+
+#[test]
 fn a_format_renames_the_outputs_unless_two_would_collide() {
     let desk = Desk::new();
     desk.noise("in/a.b.pam", 4, 4, 3, 8);
