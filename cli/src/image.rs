@@ -8,7 +8,7 @@ use std::{
 use anyhow::ensure;
 use indicatif::ProgressBar;
 use jinni::placement::{Order, Placement, Policy, Report, Weights};
-use jinni_image::{Chain, Folder, Format, Job, Options, Outcome, Progress};
+use jinni_image::{Chain, Folder, Format, Job, Note, Options, Outcome, Progress};
 
 use crate::target::Target;
 
@@ -100,10 +100,13 @@ fn run_folder(folder: Folder, target: Target) -> anyhow::Result<Vec<Report>> {
             );
         }
     }
-    let (mut reports, mut failed) = (Vec::new(), 0);
+    let (mut reports, mut failed, mut replaced) = (Vec::new(), 0, 0);
     let shares = folder.run(&grid, |output, outcome| {
         match outcome {
-            Ok(outcome) => {
+            Ok(mut outcome) => {
+                // A line for each file would bury the notes that matter.
+                let notes = &mut outcome.summary.notes;
+                replaced += notes.extract_if(.., |note| *note == Note::Replaced).count();
                 tell(&bar, output, &outcome);
                 reports.extend(outcome.report);
             }
@@ -114,6 +117,9 @@ fn run_folder(folder: Folder, target: Target) -> anyhow::Result<Vec<Report>> {
         }
         bar.inc(1);
     });
+    if replaced > 0 {
+        warn(&bar, format_args!("{replaced} of {count} images replaced older files"));
+    }
     ensure!(failed == 0, "{failed} of {count} images failed");
     reports.extend(shares);
     Ok(reports)
