@@ -136,7 +136,8 @@ def folders(jinni: str, runs: int) -> None:
         for number in range(count):
             shutil.copy("one.jpg", f"in/{number}.jpg")
         ours = f"{jinni} image --local in out resize={wanted}x"
-        each = f"vipsthumbnail --vips-concurrency=1 -s {wanted}x -o ../out/%s.{OUTPUTS['jpg']}"
+        names = shlex.quote(f"{Path.cwd()}/out/%s.{OUTPUTS['jpg']}")
+        each = f"vipsthumbnail --vips-concurrency=1 -s {wanted}x -o {names}"
         theirs = f"mkdir out; ls in/* | xargs -P {cores} -n {-(-count // cores)} {each}"
         label = f"{count:,} of {width}x{height}, `resize={wanted}x`"
         race(label, [ours], [f"sh -c {shlex.quote(theirs)}"], "", runs)
