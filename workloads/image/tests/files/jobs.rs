@@ -142,7 +142,7 @@ fn mistakes_are_refused_with_their_cause() {
         ("in.pam out.gif", "names no format"),
         ("in.pam out", "names no format"),
         ("in.pam nowhere/out.png", "folder does not exist"),
-        ("in.pam folder.png", "not a regular file"),
+        ("in.pam folder.png", "it is a folder"),
     ] {
         desk.assert_refused(line, reason);
     }
