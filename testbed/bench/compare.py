@@ -7,7 +7,6 @@ import platform
 import re
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import psutil
@@ -15,23 +14,6 @@ import psutil
 import report
 
 HERE = Path(__file__).resolve().parent
-
-
-def build(name: str, *cargo_args: str) -> str:
-    """Returns the path of the executable target with this name."""
-    command = ["cargo", *cargo_args, "--locked", "--message-format=json-render-diagnostics"]
-    messages = map(json.loads, subprocess.check_output(command, cwd=HERE, text=True).splitlines())
-    built = {it["target"]["name"]: it["executable"] for it in messages if it.get("executable")}
-    return str(built[name])
-
-
-def install_jinni(folder: Path) -> None:
-    (folder / "jinni").symlink_to(build("jinni", "build", "--release", "-p", "jinni-cli"))
-    for name in ("ping_pong", "survey"):
-        example = build(name, "build", "--release", "-p", "jinni-testbed", "--example", name)
-        (folder / f"jinni-{name.replace('_', '-')}").symlink_to(example)
-    bench = build("registry", "bench", "--no-run", "-p", "jinni-lookup", "--bench", "registry")
-    (folder / "jinni-registry").symlink_to(bench)
 
 
 def hardware() -> str:
@@ -52,20 +34,14 @@ def main() -> None:
         parser.error(f"unknown systems: {sorted(unknown)}; choose from {systems}")
 
     lines, failed = "", []
-    with tempfile.TemporaryDirectory(prefix="bench") as programs:
-        # The interpreter's folder has `dask`; an ordinary account's PATH may lack `ip`.
-        path = [programs, str(Path(sys.executable).parent), os.environ["PATH"], "/usr/sbin"]
-        env = os.environ | {"PATH": os.pathsep.join(path)}
-        for system in args.systems or report.NAMES:
-            if system == "jinni":
-                install_jinni(Path(programs))
-            command = [sys.executable, str(HERE / f"{system}_cases.py"), "--runs", str(args.runs)]
-            outcome = subprocess.run(
-                command, env=env, stdout=subprocess.PIPE, text=True, check=False
-            )
-            lines += outcome.stdout
-            if outcome.returncode:
-                failed.append(system)
+    # The interpreter's folder has `dask`.
+    os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    for system in args.systems or report.NAMES:
+        command = [sys.executable, str(HERE / f"{system}_cases.py"), "--runs", str(args.runs)]
+        outcome = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+        lines += outcome.stdout
+        if outcome.returncode:
+            failed.append(system)
     if args.json:
         args.json.write_text(lines)
     print(report.render([report.Result(**json.loads(line)) for line in lines.splitlines()]))

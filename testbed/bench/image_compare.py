@@ -17,8 +17,7 @@ import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
+TARGET = Path(os.environ["CARGO_TARGET_DIR"])
 WIDTH, HEIGHT = 10_000, 7_000
 DECODED_BYTES = WIDTH * HEIGHT * 3
 CHAIN = "median=5 blur=4 sobel"
@@ -102,14 +101,14 @@ def race(label: str, ours: list[str], theirs: list[str], target: object, runs: i
     row(label, f"{wall:.3f} s", f"{their_wall:.3f} s", f"{their_wall / wall:.1f}x", target)
 
 
-def speed(jinni: str, runs: int) -> None:
+def speed(runs: int) -> None:
     header("Operations", "Jinni", "vips", "Speed-up", "Target")
     for operations, steps, target in RACES:
-        ours = f"{jinni} image --local in.tif out.tif {operations}"
+        ours = f"jinni image --local in.tif out.tif {operations}"
         race(f"`{operations}`", [ours], vips(steps, "in.tif", "tif"), f"{target}x", runs)
 
 
-def formats(jinni: str, runs: int) -> None:
+def formats(runs: int) -> None:
     header("One file, to its own format", "Jinni", "vips", "Speed-up", "Target")
     blur, halve = ("blur=4", "gaussblur {} {} 4"), ("resize=0.5", "resize {} {} 0.5")
     for extension, width, height, (operation, step) in [
@@ -122,11 +121,11 @@ def formats(jinni: str, runs: int) -> None:
     ]:
         name = f"{width}x{height}.{extension}"
         photograph(name, width, height)
-        ours = f"{jinni} image --local {name} out.{extension} {operation}"
+        ours = f"jinni image --local {name} out.{extension} {operation}"
         race(f"{name}, `{operation}`", [ours], vips([step], name, OUTPUTS[extension]), "", runs)
 
 
-def folders(jinni: str, runs: int) -> None:
+def folders(runs: int) -> None:
     """Each core has a `vipsthumbnail` of its own, which takes its share of the files."""
     header("A folder of JPEGs", "Jinni", "vipsthumbnail", "Speed-up", "Target")
     cores = len(os.sched_getaffinity(0))
@@ -135,7 +134,7 @@ def folders(jinni: str, runs: int) -> None:
         Path("in").mkdir()
         for number in range(count):
             shutil.copy("one.jpg", f"in/{number}.jpg")
-        ours = f"{jinni} image --local in out resize={wanted}x"
+        ours = f"jinni image --local in out resize={wanted}x"
         names = shlex.quote(f"{Path.cwd()}/out/%s.{OUTPUTS['jpg']}")
         each = f"vipsthumbnail --vips-concurrency=1 -s {wanted}x -o {names}"
         theirs = f"mkdir out; ls in/* | xargs -P {cores} -n {-(-count // cores)} {each}"
@@ -173,13 +172,13 @@ def peak_bytes(command: str) -> int:
     return peak * 1024
 
 
-def scale(jinni: str, runs: int) -> None:
+def scale(runs: int) -> None:
     header(f"`{CHAIN}`", "Time", "For 70 megapixels", "Peak memory", "Of the decoded image")
     photograph("in.jpg", WIDTH, HEIGHT)
     for name, times in [("in.jpg", 1), ("in.tif", 1), ("large.tif", 3), ("large.tif", 10)]:
         if times > 1:
             photograph(name, WIDTH * (times // 2), HEIGHT * times // (times // 2))
-        command = f"{jinni} image --local {name} out{Path(name).suffix} {CHAIN}"
+        command = f"jinni image --local {name} out{Path(name).suffix} {CHAIN}"
         peak = peak_bytes(command)
         Path(f"out{Path(name).suffix}").unlink()
         wall = timed([command], runs)
@@ -190,7 +189,7 @@ def scale(jinni: str, runs: int) -> None:
     header("On 17 megapixels", "Peak memory", "Of the decoded image")
     photograph("small.tif", 5000, 3400)
     for chain in WIDE_CHAINS:
-        peak = peak_bytes(f"{jinni} image --local small.tif out.tif {chain}")
+        peak = peak_bytes(f"jinni image --local small.tif out.tif {chain}")
         Path("out.tif").unlink()
         row(f"`{chain}`", f"{peak / 1e6:.0f} MB", f"{peak / (5000 * 3400 * 3):.2f}x")
 
@@ -224,7 +223,7 @@ def inside(pid: int) -> str:
     return f"nsenter --target {pid} --user --net --preserve-credentials"
 
 
-def machine(stack: contextlib.ExitStack, switch: int, number: int, jinni: str) -> str:
+def machine(stack: contextlib.ExitStack, switch: int, number: int) -> str:
     """The `jinni` command of a new machine, on a gigabit link to the switch."""
     pid = namespace(stack, f"{inside(switch)} unshare --net")
     sh(f"{inside(switch)} ip link add port{number} type veth peer name eth0 netns {pid}")
@@ -235,15 +234,15 @@ def machine(stack: contextlib.ExitStack, switch: int, number: int, jinni: str) -
         shape = "tbf rate 1000mbit burst 500000 latency 50ms"
         sh(f"{inside(end)} tc qdisc add dev {link} root {shape}")
         sh(f"{inside(end)} ip link set {link} up")
-    return f"{inside(pid)} env JINNI_HOME=home{number} {jinni}"
+    return f"{inside(pid)} env JINNI_HOME=home{number} jinni"
 
 
-def lan(jinni: str, runs: int) -> None:
+def lan(runs: int) -> None:
     header("On gigabit links", "One host", "Two hosts", "Speed-up", "Target")
     with contextlib.ExitStack() as stack:
         switch = namespace(stack, "unshare --map-root-user --net")
         sh(f"{inside(switch)} ip link add switch up type bridge mcast_snooping 0")
-        desk, first, second = (machine(stack, switch, number, jinni) for number in (1, 2, 3))
+        desk, first, second = (machine(stack, switch, number) for number in (1, 2, 3))
         stack.enter_context(running(f"{first} up --new --name first --slots 1"))
         wait_until("a grid", lambda: subprocess.getstatusoutput(f"{first} invite")[0] == 0)
         for member in (desk, second):
@@ -266,21 +265,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--runs", type=int, default=3, help="for each median (default: 3)")
-    parser.add_argument("--jinni", type=Path, help="a program to time in place of a new build")
     args = parser.parse_args()
     if unknown := set(args.parts) - set(parts):
         parser.error(f"unknown parts: {sorted(unknown)}")
-    if not args.jinni:
-        subprocess.run(["cargo", "build", "--release", "-p", "jinni-cli"], cwd=ROOT, check=True)
-    jinni = shlex.quote(str((args.jinni or TARGET / "release/jinni").resolve()))
-    os.environ["PATH"] += ":/usr/sbin:/sbin"
     os.environ.pop("JINNI_TOKEN", None)
-    TARGET.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=TARGET) as scratch, contextlib.chdir(scratch):
         print(f"{sh('vips --version')}, {len(os.sched_getaffinity(0))} cores")
         photograph("in.tif", WIDTH, HEIGHT)
         for name in args.parts or parts:
-            parts[name](jinni, args.runs)
+            parts[name](args.runs)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Jinni. Needs release builds of `jinni` and of the programs that compare.py names on PATH.
+"""Jinni. Needs release builds of `jinni` and of the programs that `run` builds on PATH.
 
 Client, lookup, broker and two one-slot hosts are separate processes, with TLS between them.
 """
@@ -69,14 +69,14 @@ def overhead() -> Iterator[Figure]:
 def survey(*options: str) -> Iterator[Figure]:
     if "--local" not in options:
         start()
-    command = ["jinni-survey", *options, "large", "many", "uneven", "handles"]
+    command = ["survey", *options, "large", "many", "uneven", "handles"]
     yield from figures(subprocess.check_output(command, text=True))
 
 
 def clients() -> Iterator[Figure]:
     """From the launch of the first to the exit of the last. Each runs 20,000 empty tasks."""
     start()
-    command = ["jinni-survey", "--size", "20", "map"]
+    command = ["survey", "--size", "20", "map"]
     subprocess.run(command, check=True)
 
     def crowd() -> None:
@@ -159,13 +159,13 @@ def high_water_mib(process: psutil.Process) -> float:
 
 def group() -> Iterator[Figure]:
     start()
-    times = re.findall(r"([\d.]+) µs", subprocess.check_output(["jinni-ping-pong"], text=True))
+    times = re.findall(r"([\d.]+) µs", subprocess.check_output(["ping_pong"], text=True))
     for case, micros in zip(("group_round_trip", "tonic_round_trip"), times, strict=True):
         yield case, float(micros) / 1e3, "ms"
 
 
 def registry() -> Iterator[Figure]:
-    yield from figures(subprocess.check_output(["jinni-registry", "--bench"], text=True))
+    yield from figures(subprocess.check_output(["registry", "--bench"], text=True))
 
 
 CASES: dict[str, harness.Case] = {

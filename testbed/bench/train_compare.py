@@ -30,11 +30,9 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
-from compare import HERE, build
-
 Array: TypeAlias = Any
 
-CACHE = HERE.parents[1] / "target" / "bench-train"
+CACHE = Path(os.environ["CARGO_TARGET_DIR"], "bench-train")
 # `jinni train` has these by default.
 EPOCHS, HIDDEN, TEST_SPLIT = 30, 128, 0.2
 DIGITS_SEEDS = 20
@@ -82,8 +80,8 @@ class Run:
     accuracy: float
 
 
-def run_jinni(jinni: str, data: Path, label: int, model: Path, seed: int = 0) -> Run:
-    command = [jinni, "train", str(data), "--label", str(label), "--seed", str(seed), "--local"]
+def run_jinni(data: Path, label: int, model: Path, seed: int = 0) -> Run:
+    command = ["jinni", "train", str(data), "--label", str(label), "--seed", str(seed), "--local"]
     command += ["--json", "--output", str(model), "--force"]
     env = os.environ | {"JINNI_HOME": str(model.parent / "home")}
     start = time.perf_counter()
@@ -116,13 +114,13 @@ def run_sklearn(data: Path, threads: int) -> tuple[Run, Array]:
     return Run(epoch_s, time.perf_counter() - start, accuracy), features
 
 
-def check_saved_model(jinni: str, model: Path, data: Path, features: Array) -> None:
+def check_saved_model(model: Path, data: Path, features: Array) -> None:
     with safe_open(model, "numpy") as file:
         classes, get = json.loads(file.metadata()["jinni"])["classes"], file.get_tensor
         scaled = (features - get("input.mean")) * get("input.scale")
         hidden = np.maximum(scaled @ get("layers.0.weight") + get("layers.0.bias"), 0)
         scores = hidden @ get("layers.1.weight") + get("layers.1.bias")
-    command = [jinni, "predict", str(model), str(data)]
+    command = ["jinni", "predict", str(model), str(data)]
     predicted = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     chosen = scores[np.arange(len(scores)), [classes.index(label) for label in predicted]]
     # Two libraries round a near tie differently.
@@ -137,11 +135,9 @@ def times(ours: float, theirs: float, unit: str) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="train", description=__doc__)
     parser.add_argument("sets", nargs="*", metavar="SET", help=f"{', '.join(SETS)} (default: all)")
-    parser.add_argument("--jinni", metavar="FILE", help="use this build, and make none")
     args = parser.parse_args()
     if unknown := set(args.sets) - set(SETS):
         parser.error(f"unknown sets: {sorted(unknown)}")
-    jinni = args.jinni or build("jinni", "build", "--release", "-p", "jinni-cli")
     warnings.simplefilter("ignore", ConvergenceWarning)
 
     columns = ["Epoch", "scikit-learn", "Ratio", "File to result", "scikit-learn", "Ratio"]
@@ -154,9 +150,9 @@ def main() -> None:
             peers = [run_sklearn(data, threads) for threads in {1, len(os.sched_getaffinity(0))}]
             peer, features = min(peers, key=lambda it: it[0].epoch_s)
             rows, width = features.shape
-            runs = [run_jinni(jinni, data, width + 1, model) for _ in range(3)]
+            runs = [run_jinni(data, width + 1, model) for _ in range(3)]
             ours = sorted(runs, key=lambda run: run.epoch_s)[1]
-            check_saved_model(jinni, model, data, features)
+            check_saved_model(model, data, features)
             cells = [
                 f"{name}, {rows:,} x {width}",
                 times(1e3 * ours.epoch_s, 1e3 * peer.epoch_s, "ms"),
@@ -165,7 +161,7 @@ def main() -> None:
             ]
             print("|", " | ".join(cells), "|", flush=True)
         seeds = range(DIGITS_SEEDS)
-        scores = [run_jinni(jinni, csv_of("digits"), 65, model, it).accuracy for it in seeds]
+        scores = [run_jinni(csv_of("digits"), 65, model, it).accuracy for it in seeds]
     mean, least = statistics.mean(scores), min(scores)
     print(f"\nThe digits over {len(scores)} seeds: mean {mean:.1%}, least {least:.1%} (target 96%)")
 
