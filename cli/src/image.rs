@@ -27,6 +27,9 @@ pub struct ImageArgs {
     /// Write this format, such as png; in a folder, each file takes its extension
     #[arg(long, value_name = "EXTENSION")]
     format: Option<Format>,
+    /// Replace outputs that exist
+    #[arg(long)]
+    force: bool,
     /// The quality of JPEG output, from 1 to 100
     #[arg(long, value_name = "N", default_value_t = Options::default().quality, value_parser = clap::value_parser!(u8).range(1..=100))]
     quality: u8,
@@ -55,6 +58,7 @@ pub fn run(args: ImageArgs) -> anyhow::Result<()> {
     let mut options = Options::default();
     options.placement = Placement { policy, order, weights, ..Placement::default() };
     (options.tile, options.format, options.quality) = (args.tile, args.format, args.quality);
+    options.force = args.force;
 
     let reports = if input.is_dir() {
         run_folder(Folder::new(&input, &output, &chain, options)?, target)?

@@ -13,8 +13,12 @@ use jinni_files::identity;
 use walkdir::WalkDir;
 
 use crate::{
-    Chain, Error, Fault, Format, Job, Options, Outcome, Summary, conversion::Conversion,
-    error::Failure, job::Paths, tasks::ConvertFile, unnamed::content,
+    Chain, Error, Fault, Format, Job, Options, Outcome, Summary,
+    conversion::Conversion,
+    error::Failure,
+    job::{EXISTS, Paths},
+    tasks::ConvertFile,
+    unnamed::content,
 };
 
 /// An image that takes more memory than this, before and after together, is cut into tiles.
@@ -31,7 +35,8 @@ pub struct Folder {
 }
 
 impl Folder {
-    /// Lists the images, and refuses if an output would replace an input or another output.
+    /// Lists the images, and refuses if an output would replace an input, another output or,
+    /// without [`Options::force`], any file.
     pub fn new(
         input: &Path,
         output: &Path,
@@ -76,6 +81,10 @@ impl Folder {
             if let Some(other) = sources.insert(output, input) {
                 return Err(refuse(output, format!("both {other:?} and {input:?} would go there")));
             }
+        }
+        let is_taken = |it: &&Paths| !options.force && it.output.symlink_metadata().is_ok();
+        if let Some(taken) = images.iter().find(is_taken) {
+            return Err(refuse(&taken.output, EXISTS.into()));
         }
         Ok(Self { images, others, chain: chain.clone(), options })
     }
@@ -133,8 +142,9 @@ impl Folder {
                     continue;
                 }
             };
-            let summary =
-                made.map_err(|it| paths.blame(it)).and_then(|(file, it)| save(paths, &file, it));
+            let summary = made
+                .map_err(|it| paths.blame(it))
+                .and_then(|(file, it)| save(paths, &file, it, self.options));
             finished(&paths.output, summary.map(|summary| Outcome { summary, report: None }));
         }
         placed.report()
@@ -170,14 +180,11 @@ fn make_folder(paths: &Paths) -> Result<(), Error> {
     folder.map_or(Ok(()), fs::create_dir_all).map_err(|it| paths.blame(Failure::output(it)))
 }
 
-fn save(paths: &Paths, file: &[u8], summary: Summary) -> Result<Summary, Error> {
+fn save(paths: &Paths, file: &[u8], summary: Summary, options: Options) -> Result<Summary, Error> {
     make_folder(paths)?;
-    let write = || {
-        let mut draft = paths.draft()?;
-        draft.file.write_all(file)?;
-        Ok(draft)
-    };
-    paths.publish(write().map_err(|it| paths.blame(Failure::Output(it)))?, summary)
+    let mut draft = paths.draft(options).map_err(|it| paths.blame(it))?;
+    draft.file.write_all(file).map_err(|it| paths.blame(Failure::output(it)))?;
+    paths.publish(draft, summary)
 }
 
 /// In order of name, without what an earlier run left in an `output` inside `folder`.

@@ -2,6 +2,7 @@
 
 use std::{
     fs::{self, File},
+    io,
     path::PathBuf,
     thread,
 };
@@ -23,6 +24,7 @@ use crate::{
 
 /// A choice of tile size that would make more tiles than this is refused.
 const MAX_TILES: usize = 1 << 20;
+pub(crate) const EXISTS: &str = "it exists; pass --force to replace it";
 
 /// How a [`Job`] or a [`Folder`](crate::Folder) is run.
 #[derive(Clone, Copy, Debug)]
@@ -36,11 +38,19 @@ pub struct Options {
     pub format: Option<Format>,
     /// The quality of JPEG output, from 1 to 100. The default is 90.
     pub quality: u8,
+    /// Whether an output may replace a file. An input is never replaced.
+    pub force: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { placement: Placement::default(), tile: None, format: None, quality: 90 }
+        Self {
+            placement: Placement::default(),
+            tile: None,
+            format: None,
+            quality: 90,
+            force: false,
+        }
     }
 }
 
@@ -104,14 +114,22 @@ impl Paths {
         failure.between(&self.input, &self.output)
     }
 
-    pub(crate) fn draft(&self) -> std::io::Result<Draft> {
-        Destination::new(&self.output, Existing::Replace)?.draft()
+    pub(crate) fn draft(&self, options: Options) -> Result<Draft, Failure> {
+        let destination = Destination::new(&self.output, Existing::replace_if(options.force));
+        destination.and_then(Destination::draft).map_err(unwritable)
     }
 
     pub(crate) fn publish(&self, draft: Draft, mut summary: Summary) -> Result<Summary, Error> {
-        let is_replacement = draft.publish().map_err(|it| self.blame(Failure::output(it)))?;
+        let is_replacement = draft.publish().map_err(|it| self.blame(unwritable(it)))?;
         summary.notes.extend(is_replacement.then_some(Note::Replaced));
         Ok(summary)
+    }
+}
+
+fn unwritable(cause: io::Error) -> Failure {
+    match cause.kind() {
+        io::ErrorKind::AlreadyExists => Failure::Output(Fault::refused(EXISTS)),
+        _ => Failure::output(cause),
     }
 }
 
@@ -135,13 +153,13 @@ impl Job {
                 let reason = format!("such small tiles would be over the limit of {MAX_TILES}");
                 return Err(Failure::Output(Fault::Refused(reason)));
             }
-            Ok((conversion, paths.draft().map_err(Failure::output)?))
+            Ok((conversion, paths.draft(options)?))
         };
         let (conversion, draft) = prepare().map_err(|it| paths.blame(it))?;
         Ok(Self { paths, conversion, draft, options })
     }
 
-    /// Makes the output, which appears only when it is complete. It replaces any file of its name.
+    /// Makes the output, which appears only when it is complete.
     pub fn run(self, grid: &Grid, mut progress: impl FnMut(Progress)) -> Result<Outcome, Error> {
         let Self { paths, conversion, draft, options } = self;
         let Conversion { source, operations, pipeline, encoding, summary } = conversion;

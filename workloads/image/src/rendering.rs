@@ -56,7 +56,12 @@ impl Rendering<'_> {
             // Rows that no tile needs must be sound too.
             match decoded.wait_for(height) {
                 Err(Stop::Failed(error)) => Err(error),
-                _ => Ok(report),
+                // The decoder's own error went to a second copy of a tile, whose first then won.
+                Err(Stop::Skipped) => {
+                    let fault = Fault::damaged("it cannot be decoded to its end");
+                    Err(self.paths.blame(Failure::Input(fault)))
+                }
+                Ok(()) => Ok(report),
             }
         })
     }

@@ -37,8 +37,8 @@ const START_OF_SCAN: u8 = 0xda;
 type Decoder = JpegDecoder<ZCursor<Vec<u8>>>;
 
 pub(super) fn open(mut reader: Reader) -> Result<Source, Fault> {
-    let (dpi, file) = (dpi(reader.fill_buf()?), reader.into_inner());
-    let mut decoder = decoder_of(&file, ColorSpace::RGB, false)?;
+    let (dpi, file) = (dpi(reader.fill_buf()?), reader.get_ref().try_clone()?);
+    let mut decoder = JpegDecoder::new_with_options(reader, options(ColorSpace::RGB, false));
     decoder.decode_headers()?;
     let (channels, wanted) = match decoder.input_colorspace() {
         Some(ColorSpace::Luma) => (Channels::Grey, ColorSpace::Luma),
@@ -50,12 +50,13 @@ pub(super) fn open(mut reader: Reader) -> Result<Source, Fault> {
     let orientation = Orientation::from_exif(decoder.exif().map(Vec::as_slice));
     let dpi = dpi.or_else(|| exif_dpi(decoder.exif()?));
     let profile = Profile { dpi, ..Profile::icc(decoder.icc_profile()) };
-    if wanted != ColorSpace::RGB {
-        decoder = decoder_of(&file, wanted, false)?;
-    }
-    let mut left = shape.bytes();
+    let (mut left, mut started) = (shape.bytes(), None);
     let decode = Box::new(move |rows: &mut [u8]| {
-        next_rows(&mut decoder, shape, rows)?;
+        let decoder = match &mut started {
+            Some(decoder) => decoder,
+            None => started.insert(decoder_of(&file, wanted, false)?),
+        };
+        next_rows(decoder, shape, rows)?;
         left -= rows.len();
         // A file that is cut short and has an end marker all the same is filled with grey. Strict
         // mode tells it from a picture that ends so.
@@ -71,11 +72,15 @@ pub(super) fn open(mut reader: Reader) -> Result<Source, Fault> {
 }
 
 /// Strict mode refuses the harmless flaws of real cameras' files.
-fn decoder_of(file: &File, output: ColorSpace, is_strict: bool) -> io::Result<Decoder> {
+fn options(output: ColorSpace, is_strict: bool) -> DecoderOptions {
     let options = DecoderOptions::default().set_max_width(usize::MAX).set_max_height(usize::MAX);
-    let options = options.set_strict_mode(is_strict).jpeg_set_out_colorspace(output);
-    // The decoder seeks often, which is quick only in memory.
-    Ok(JpegDecoder::new_with_options(ZCursor::new(unnamed::content(file)?), options))
+    options.set_strict_mode(is_strict).jpeg_set_out_colorspace(output)
+}
+
+/// The decoder seeks often, which is quick only in memory.
+fn decoder_of(file: &File, output: ColorSpace, is_strict: bool) -> io::Result<Decoder> {
+    let content = ZCursor::new(unnamed::content(file)?);
+    Ok(JpegDecoder::new_with_options(content, options(output, is_strict)))
 }
 
 fn next_rows(decoder: &mut Decoder, shape: Shape, mut rows: &mut [u8]) -> Result<(), Fault> {

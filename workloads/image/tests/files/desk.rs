@@ -59,8 +59,9 @@ impl Desk {
         from: &str,
         to: &str,
         chain: &Chain,
-        options: Options,
+        mut options: Options,
     ) -> Result<Summary, Error> {
+        options.force = true;
         let job = Job::new(self.path(from), self.path(to), chain, options)?;
         Ok(job.run(&self.grid, |_| {})?.summary)
     }

@@ -1,6 +1,6 @@
 //! A folder as the input.
 
-use jinni_image::{Chain, Error, Folder, Format, Options};
+use jinni_image::{Chain, Error, Folder, Format, Job, Options};
 
 use crate::desk::Desk;
 
@@ -92,4 +92,23 @@ fn nothing_inside_the_input_folder_is_replaced() {
     desk.noise("in/sub/a.pam", 5, 5, 3, 8);
     let refusal = folder(&desk, "in", "in/sub", None).err().unwrap().to_string();
     assert!(refusal.contains("it lies in the input folder"), "{refusal}");
+}
+
+#[test]
+fn no_file_is_replaced_without_force_even_one_that_comes_during_the_work() {
+    let (desk, chain) = (Desk::new(), Chain::default());
+    let names = Vec::from_iter((0..=desk.grid.slots()).map(|number| format!("in/{number}.pam")));
+    names.iter().for_each(|name| desk.noise(name, 9, 9, 3, 8));
+    let file = || Job::new(desk.path("in/0.pam"), desk.path("out/0.pam"), &chain, <_>::default());
+    let whole = || folder(&desk, "in", "out", None);
+    desk.write("out/notes.txt", "");
+    let (early_file, early_folder) = (file().unwrap(), whole().unwrap());
+    desk.write("out/0.pam", "original");
+
+    let mut errors = run(&desk, early_folder);
+    let refusals = [early_file.run(&desk.grid, |_| {}).err(), file().err(), whole().err()];
+    errors.extend(refusals.map(|error| error.unwrap().to_string()));
+    assert_eq!(errors.len(), 4);
+    assert!(errors.iter().all(|it| it.contains("0.pam") && it.contains("--force")), "{errors:?}");
+    assert_eq!(desk.read("out/0.pam"), b"original");
 }
