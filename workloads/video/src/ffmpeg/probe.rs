@@ -36,7 +36,7 @@ pub struct Probe {
 pub struct Container {
     pub format_name: String,
     start_time: String,
-    pub duration: String,
+    duration: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -53,7 +53,6 @@ pub struct Track {
     pub chroma_location: String,
     pub side_data_list: Vec<Value>,
     pub tags: BTreeMap<String, String>,
-    pub nb_frames: String,
     pub duration_ts: Option<u64>,
     color_primaries: String,
     color_transfer: String,
@@ -209,13 +208,11 @@ pub fn start(path: &Path, name: &str) -> Result<Option<f64>, JobError> {
     Ok(ask::<Answer>(path, name, &["-show_format"])?.format.start_time.parse().ok())
 }
 
-/// Reads through the file without decoding, to find when the last packet of the video, or else of
-/// any track, ends. A packet lasts `least` seconds or more.
-pub fn end(path: &Path, name: &str, is_of_video: bool, least: f64) -> Result<f64, JobError> {
+/// Reads through the file without decoding, to find when the last packet of the video ends. A
+/// packet lasts `least` seconds or more.
+pub fn end(path: &Path, name: &str, least: f64) -> Result<f64, JobError> {
     let mut command = tool("ffprobe");
-    if is_of_video {
-        command.args(["-select_streams", "V:0"]);
-    }
+    command.args(["-select_streams", "V:0"]);
     command.args(["-of", "csv", "-show_entries", "packet=pts_time,dts_time,duration_time"]);
     let mut process = Process::start(command.arg(url(path)), format!("reading {name}"))?;
     let mut end = 0.0_f64;

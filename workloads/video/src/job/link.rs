@@ -18,6 +18,8 @@ const MARGIN: f64 = 2.0;
 /// One of them may be this machine, which says nothing of the link to the rest.
 const HOSTS_ASKED: usize = 3;
 const PATIENCE: Duration = Duration::from_secs(2);
+/// A link on which a probe outlasts that is about this wide, at most.
+const UNMEASURED_MBIT: f64 = 2.0;
 
 /// A link that would hold a job far below the speed of this machine alone.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -56,7 +58,8 @@ fn typical_mbit(grid: &Grid) -> Option<f64> {
         let asked = hosts.iter().take(HOSTS_ASKED).map(|it| timeout(PATIENCE, it.bandwidth_mbit()));
         Ok(join_all(asked).await)
     });
-    let mut rates = Vec::from_iter(rates.ok()?.into_iter().flatten().flatten());
+    let rates = rates.ok()?.into_iter().flat_map(|it| it.unwrap_or(Ok(UNMEASURED_MBIT)));
+    let mut rates = Vec::from_iter(rates);
     rates.sort_by(f64::total_cmp);
     rates.get(rates.len().saturating_sub(1) / 2).copied()
 }

@@ -85,7 +85,7 @@ impl OpenJob {
     pub fn stopper(&self) -> Option<impl FnOnce() + Send + use<>> {
         let is_stopped = self.is_stopped.clone();
         (matches!(self.work, Work::Macroblocks(_, _, Some(_)))
-            && self.tracks.as_ref().is_none_or(Tracks::is_empty))
+            && self.tracks.as_ref().is_none_or(|it| !it.has_others))
         .then_some(move || is_stopped.store(true, Ordering::Relaxed))
     }
 

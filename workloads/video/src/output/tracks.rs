@@ -27,13 +27,11 @@ pub struct Tracks {
     pub(super) decoy: Vec<String>,
     /// The source's name, if the muxer is to notice a cut that only these tracks reach.
     pub(super) checked: Option<String>,
+    /// Whether there is sound or the like, and not only tags and chapters.
+    pub has_others: bool,
 }
 
 impl Tracks {
-    pub fn is_empty(&self) -> bool {
-        self.arguments.is_empty()
-    }
-
     /// Finds out now what the container can hold, and not after the encoding.
     pub fn plan(
         source: &Source,
@@ -105,7 +103,13 @@ impl Tracks {
             decoy.extend(["-c", "copy", "-f", "null", "-"].map(String::from));
         }
         let checked = (!salvage && !probe.closes_gaps()).then(|| source.name.clone());
-        Ok(Self { delay: probe.delay(first), arguments, decoy, checked })
+        Ok(Self {
+            delay: probe.delay(first),
+            arguments,
+            decoy,
+            checked,
+            has_others: !kept.is_empty(),
+        })
     }
 }
 

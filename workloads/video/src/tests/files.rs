@@ -169,6 +169,7 @@ fn a_cut_between_packets_is_refused_where_the_container_declares_a_length() {
         ("a.nut", ""),
         ("a.avi", "-bf 2"),
         ("a.flv", "SOUND -c:a aac -shortest"),
+        ("late.flv", "-output_ts_offset 100"),
         ("a.ivf", "-c:v libvpx -deadline realtime"),
         ("a.mxf", "-bf 2"),
         ("a.wmv", ""),
@@ -186,11 +187,34 @@ fn a_cut_between_packets_is_refused_where_the_container_declares_a_length() {
     studio.make("streamed.avi", "PICTURES:5 -seekable 0");
     assert_eq!(open("streamed.avi", false), Ok(()));
 
+    // Its last frame becomes padding, as where a capture program says to repeat the one before.
+    studio.make("repeats.avi", "PICTURES:5");
+    let mut avi = fs::read(studio.path("repeats.avi")).unwrap();
+    let index = memchr::memmem::rfind(&avi, b"idx1").unwrap();
+    let last = memchr::memmem::rfind(&avi[..index], b"00dc").unwrap();
+    let padding = (index - last - 16) as u32;
+    avi[last + 4..last + 16].copy_from_slice(&[[0; 4], *b"JUNK", padding.to_le_bytes()].concat());
+    avi.last_chunk_mut::<4>().unwrap().fill(0);
+    fs::write(studio.path("repeats.avi"), avi).unwrap();
+    assert_eq!(open("repeats.avi", false), Ok(()));
+
     studio.make("long-sound.mp4", "PICTURES:5 SOUND -c:v mpeg4 -movflags faststart");
     let whole = fs::read(studio.path("long-sound.mp4")).unwrap();
     fs::write(studio.path("long-sound.mp4"), &whole[..whole.len() - 5000]).unwrap();
     let refusal = studio.run("long-sound.mp4", "out.mkv", mpeg2()).unwrap_err().to_string();
     assert!(refusal.contains("truncated"), "{refusal}");
+}
+
+#[test]
+#[ignore = "second tier: needs ffmpeg"]
+fn a_live_job_can_be_stopped_unless_sound_would_run_on() {
+    let studio = Studio::new();
+    for (name, sound, can_stop) in [("silent.mp4", "", true), ("loud.mp4", "SOUND", false)] {
+        studio.make(name, &format!("PICTURES:5 {sound} -c:v mpeg4 -shortest"));
+        let live = Method::Live(settings(Codec::Mpeg2, 2), crate::Live::default());
+        let job = Job::new(studio.path(name), studio.path("out.mkv"), live).open().unwrap();
+        assert_eq!(job.stopper().is_some(), can_stop);
+    }
 }
 
 #[test]
