@@ -76,7 +76,7 @@ impl Grid {
     /// As for [`Grid::connect`]. [`GridOptions::lookups`] is an [`Error::Setup`] if one is
     /// malformed, or if this machine has joined no grid.
     pub async fn open(options: GridOptions) -> Result<Self, Error> {
-        program::is_test_harness()?;
+        program::check_main()?;
         Ok(Self::new(&Client::connected(Engine::start(options).await?).await?, Spec::default()))
     }
 
@@ -173,7 +173,7 @@ impl Grid {
     }
 
     pub(crate) fn proxies(&self, items: Vec<Arc<Item>>) -> Result<Vec<Host>, Error> {
-        program::is_test_harness()?;
+        program::check_main()?;
         let spec = self.spec();
         let filter = filter::parse(&spec.filter)?;
         let infos =

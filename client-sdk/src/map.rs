@@ -53,7 +53,9 @@ struct Credit {
     answered: usize,
     yielded: usize,
     argument_bytes: usize,
-    /// A guess at the size of a result, quick to rise and slow to fall.
+    /// The results that have come.
+    held_bytes: usize,
+    /// A guess at the size of one that has not, quick to rise and slow to fall.
     result_bytes: usize,
 }
 
@@ -62,13 +64,20 @@ impl Credit {
         self.submitted - self.yielded
     }
 
+    fn on_answered(&mut self, bytes: usize) {
+        self.answered += 1;
+        self.held_bytes += bytes;
+        self.result_bytes = bytes.max(self.result_bytes - self.result_bytes.div_ceil(16));
+    }
+
     /// The window widens with each answer, so that sizes are known before many tasks are out.
     /// Behind a slow task it would fill with results and idle the grid, so there only bytes count.
     fn allows_another(&self, slots: usize, is_held_up: bool) -> bool {
-        let tasks = self.in_flight();
-        let bytes = self.argument_bytes + tasks * (self.result_bytes + size_of::<Answer>());
+        let (tasks, unanswered) = (self.in_flight(), self.submitted - self.answered);
+        let results = self.held_bytes + unanswered * self.result_bytes;
+        let bytes = self.argument_bytes + results + tasks * size_of::<Answer>();
         let window = 2 * slots + (FIRST_CREDIT_TASKS + self.answered).min(CREDIT_TASKS);
-        let is_running_dry = is_held_up && self.submitted - self.answered < window / 4;
+        let is_running_dry = is_held_up && unanswered < window / 4;
         ((tasks < window || is_running_dry) && bytes < CREDIT_BYTES)
             || (tasks <= slots && bytes < BULK_CREDIT_BYTES)
     }
@@ -117,12 +126,9 @@ impl<I: Iterator<Item: Submit>> Map<I> {
     }
 
     fn line_up(&mut self, answer: Answer) {
-        let credit = &mut self.credit;
-        credit.answered += 1;
-        let size = answer.value_bytes();
-        credit.result_bytes = size.max(credit.result_bytes - credit.result_bytes.div_ceil(16));
+        self.credit.on_answered(answer.value_bytes());
         let place = match self.order {
-            Order::Input => answer.id as usize - credit.yielded,
+            Order::Input => answer.id as usize - self.credit.yielded,
             Order::Completion => self.line.len(),
         };
         if place >= self.line.len() {
@@ -151,6 +157,7 @@ impl<I: Iterator<Item: Submit>> Stream for Map<I> {
             if let Some(Some(answer)) = self.line.pop_front_if(|next| next.is_some()) {
                 self.credit.yielded += 1;
                 self.credit.argument_bytes -= answer.body_bytes;
+                self.credit.held_bytes -= answer.value_bytes();
                 return Poll::Ready(Some(answer.decode::<I::Item>()));
             }
             if self.credit.in_flight() == 0 {
@@ -177,5 +184,22 @@ impl<I: Iterator<Item: Submit>> Stream for Map<I> {
 impl<I> fmt::Debug for Map<I> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Map").field("in_flight", &self.credit.in_flight()).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rare_large_results_behind_a_slow_task_stay_within_the_credit() {
+        let (mut credit, mut held) = (Credit { submitted: 1, ..Credit::default() }, 0);
+        while credit.allows_another(2, true) {
+            credit.submitted += 1;
+            let bytes = if credit.submitted % 1000 == 0 { 1 << 20 } else { 8 };
+            credit.on_answered(bytes);
+            held += bytes;
+        }
+        assert!((CREDIT_BYTES / 2..=CREDIT_BYTES).contains(&held), "{held}");
     }
 }

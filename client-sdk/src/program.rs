@@ -103,6 +103,11 @@ pub(crate) fn is_test_harness() -> Result<bool, Error> {
     }
 }
 
+/// Fails unless hosts could start this program as a runner.
+pub(crate) fn check_main() -> Result<(), Error> {
+    is_test_harness().map(drop)
+}
+
 fn map_own_executable() -> Result<Bytes, Error> {
     jinni_store::map_file(OWN_EXECUTABLE.as_ref()).map_err(|cause: io::Error| {
         Error::Setup(format!("cannot read this program's file: {cause}"))

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use crate::{limits, v1};
 
-/// A peer sent bytes that are not the id that belongs there.
+/// Text or bytes that are not an id of the kind expected.
 #[derive(Debug, thiserror::Error)]
 #[error("malformed {0}")]
 pub struct BadId(&'static str);

@@ -93,7 +93,7 @@ impl Content {
         })
     }
 
-    /// Reads the pieces that `batches` names, each batch as soon as the one before has been taken.
+    /// Reads the pieces that `batches` names, a few batches at most before they are taken.
     pub(crate) fn pieces(
         self,
         layout: Layout,

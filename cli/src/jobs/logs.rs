@@ -62,6 +62,7 @@ fn of_commands(collection: Collection, follow: bool) -> anyhow::Result<()> {
             (index, Logged::Preview(stream, data)) => {
                 held.entry(index).or_default().push((stream, data));
             }
+            (index, Logged::Retried) => drop(held.remove(&index)),
             (index, Logged::Result(Ok(output))) => {
                 held.remove(&index);
                 let whole = || [output.stdout().clone(), output.stderr().clone()];

@@ -37,6 +37,7 @@ pub(crate) use self::{
     route::Route,
     spec::{Scope, Spec},
     submission::{Answer, Encoder, Submission},
+    transfer::SPOOL_BYTES,
 };
 use self::{job::Job, lane::Mailbox, spec::SpecKey};
 use crate::{Error, runner::Nest};

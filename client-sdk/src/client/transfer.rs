@@ -15,7 +15,7 @@ use super::Engine;
 use crate::{Blob, blob::Packed};
 
 /// From this size, a command's output waits in a temporary file and not in memory.
-const SPOOL_BYTES: u64 = 4 << 20;
+pub(crate) const SPOOL_BYTES: u64 = 4 << 20;
 
 /// How a transfer for one lane, to or from one host, has ended.
 pub(super) struct Transferred {

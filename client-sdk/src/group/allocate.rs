@@ -14,7 +14,7 @@ use super::{
 use crate::{
     Error, Grid, HostInfo,
     client::{Route, Spec, notice},
-    program,
+    filter, program,
     runner::block_on,
 };
 
@@ -35,10 +35,10 @@ impl Grid {
     /// [`Error::NoHost`] if an embedded grid can never meet the request, and [`Error::Refused`] for
     /// a guest.
     pub async fn allocate(&self, size: usize) -> Result<Group, Error> {
-        program::is_test_harness()?;
+        program::check_main()?;
         self.engine().route.refuse_guest("hold hosts for a group")?;
         let spec = self.spec().clone();
-        let filter = Filter::parse(&spec.filter).map_err(|it| Error::Filter(it.to_string()))?;
+        let filter = filter::parse(&spec.filter)?;
         let search = Search { route: self.engine().route.clone(), spec, filter, size };
         let held = self.engine().run(search.run()).await?;
         let members = held.into_iter().map(|(host, hold)| (self.proxy(host), hold));
@@ -65,7 +65,7 @@ struct Survey {
     taken: Vec<(HostInfo, Enquiry)>,
     /// Why each of the others is of no use.
     excuses: Vec<String>,
-    has_unreached: bool,
+    unreached: Vec<ServiceId>,
 }
 
 impl Search {
@@ -117,7 +117,7 @@ impl Search {
                 Ok((enquiry, true)) => survey.free.push((host, enquiry)),
                 Ok((enquiry, false)) => survey.taken.push((host, enquiry)),
                 Err(excuse) => {
-                    survey.has_unreached = true;
+                    survey.unreached.push(host.service_id());
                     survey.excuses.push(format!("{}: {excuse}", host.name()));
                 }
             }
@@ -155,9 +155,10 @@ impl Search {
     }
 
     /// Waits until another survey could end differently.
-    async fn until_changed(&self, Survey { free, taken, has_unreached, .. }: Survey) {
-        let asked: BTreeSet<ServiceId> =
-            free.iter().chain(&taken).map(|(host, _)| host.service_id()).collect();
+    async fn until_changed(&self, Survey { free, taken, unreached, .. }: Survey) {
+        // The events begin with every host that is listed now.
+        let mut asked = BTreeSet::from_iter(unreached.iter().copied());
+        asked.extend(free.iter().chain(&taken).map(|(host, _)| host.service_id()));
         drop(free);
         let mut freed: FuturesUnordered<_> =
             taken.into_iter().map(|(_, enquiry)| enquiry.until_changed()).collect();
@@ -165,7 +166,7 @@ impl Search {
         let mut ask_again = pin!(tokio::time::sleep(ASK_AGAIN));
         loop {
             tokio::select! {
-                () = &mut ask_again, if has_unreached => return,
+                () = &mut ask_again, if !unreached.is_empty() => return,
                 Some(()) = freed.next() => return,
                 Some(change) = changes.next() => {
                     if let CacheEvent::Added(item) | CacheEvent::Changed(item) = change

@@ -87,6 +87,7 @@ impl Group {
         &self,
         task: impl FnMut(usize) -> T,
     ) -> Result<Running<T>, Error> {
+        const { assert!(!T::IS_COMMAND, "a command cannot be a member of a group") };
         Running::start(self, task)
     }
 }

@@ -57,6 +57,8 @@ pub struct EndedCommand {
 pub enum Logged {
     /// It has printed this, which its result will have too.
     Preview(command::Stream, crate::Bytes),
+    /// That attempt has been given up.
+    Retried,
     /// It has ended.
     Result(Result<Box<CommandOutput>, Error>),
 }
@@ -199,6 +201,7 @@ impl Collection {
                     Ok((id, News::Event(EventKind::Stderr(it)))) => {
                         (id, Logged::Preview(Stderr, it))
                     }
+                    Ok((id, News::Event(EventKind::Retried { .. }))) => (id, Logged::Retried),
                     Ok((id, News::Ended(outcome))) => {
                         this.replay.tasks.remove(&id);
                         let value = this.value(&command::REGISTRATION, outcome).await;

@@ -14,12 +14,15 @@ use tokio::{sync::mpsc, time::sleep};
 use tonic::{Code, Status};
 
 use super::{Job, brokers::Brokers};
-use crate::{Blob, Error, blob::Packed, client::notice, error::inert};
+use crate::{
+    Blob, Error,
+    blob::Packed,
+    client::{SPOOL_BYTES, notice},
+    error::inert,
+};
 
 const REDIAL: Duration = Duration::from_millis(500);
 const ENTRIES_AT_ONCE: usize = 16;
-/// A larger blob waits in a temporary file.
-const SPOOL_BYTES: usize = 4 << 20;
 
 /// Used on the engine's thread.
 #[derive(Clone)]
@@ -89,8 +92,11 @@ impl Source {
         let id = BlobId::from_wire(blob.as_ref()).map_err(Error::setup)?;
         let (request, mut is_down) = (ReadResult { job: Some(self.job.reference()), blob }, false);
         let spool = loop {
-            let mut spool =
-                tempfile::spooled_tempfile(if in_memory { usize::MAX } else { SPOOL_BYTES });
+            let mut spool = tempfile::spooled_tempfile(if in_memory {
+                usize::MAX
+            } else {
+                SPOOL_BYTES as usize
+            });
             let attempt = async {
                 let call = DetachedClient::new(self.connect().await?).read(request.clone()).await;
                 let mut parts = call?.into_inner();

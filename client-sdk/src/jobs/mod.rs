@@ -34,11 +34,11 @@ use std::{collections::HashMap, fmt, sync::Arc};
 use futures::TryStreamExt;
 use jinni_lookup::Item;
 use jinni_net::Connection;
-pub use jinni_proto::JobId;
 use jinni_proto::v1::{
     CancelJob, JobDetail, JobSummary, JobsRequest, ReleaseJob, ShowJob, Usage,
     detached_client::DetachedClient, jobs_client::JobsClient,
 };
+pub use jinni_proto::{BadId, JobId};
 use tonic::Status;
 
 use self::brokers::{Brokers, Survey};

@@ -40,6 +40,8 @@ impl Grid {
     ///
     /// `make` is called just before a task is sent, from whoever polls the stream, and may block.
     /// Indices come in rising order, but one comes again when its task goes to another host.
+    ///
+    /// It does not compile for a [`Command`](crate::command::Command).
     pub fn place<'a, T: Submit>(
         &self,
         count: usize,
@@ -56,6 +58,7 @@ impl Grid {
         make: impl FnMut(usize) -> Result<T, E> + Send + 'a,
         placement: Placement,
     ) -> Placed<'a, T, E> {
+        const { assert!(!T::IS_COMMAND, "commands cannot be placed; use `Grid::map`") };
         Placed::new(self, count, make, placement)
     }
 }

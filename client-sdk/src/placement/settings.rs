@@ -23,6 +23,7 @@ impl From<Policy> for Placement {
 
 /// Who gets how much. All but the default fix each host's share before anything runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Policy {
     /// Each task goes where it is expected to finish in time, by speed and bandwidth at first and
     /// by finished tasks later. Work that lags is moved or rerun.
@@ -39,6 +40,7 @@ pub enum Policy {
 
 /// The order in which hosts are sent their tasks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Order {
     /// The widest link first. Under [`Policy::Adaptive`] a bulky task goes first to the host that
     /// would answer it soonest, which among equal hosts is the same.

@@ -27,7 +27,7 @@ mod template;
 
 use futures::{StreamExt, stream::BoxStream};
 use jinni_lookup::{CacheEvent, LookupCache};
-pub use jinni_proto::ServiceId;
+pub use jinni_proto::{BadId, ServiceId};
 
 pub use self::{
     channel::Channel,

@@ -24,6 +24,7 @@ const GLANCE: f64 = 0.005;
 
 impl Scheduler {
     pub(super) fn plan_adaptively(&mut self, now: f64) {
+        self.uplink.advance(now);
         let work = self.demand.work.get().unwrap_or_else(|| self.guess_work(now));
         let mut outlooks: Vec<_> =
             (0..self.workers.len()).map(|host| self.outlook(host, work, now)).collect();

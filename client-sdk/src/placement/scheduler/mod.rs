@@ -109,7 +109,10 @@ impl Scheduler {
 
     /// A host can take tasks. Under a fixed policy, the unsent ones are divided anew.
     pub fn on_host_joined(&mut self, profile: Profile) -> HostId {
-        self.uplink.at_least(profile.link_mbit());
+        // What stands for any host of the broker's choice has no link of its own.
+        if profile.bandwidth_mbit.is_finite() {
+            self.uplink.at_least(profile.link_mbit());
+        }
         self.workers.push(Worker::new(profile));
         self.reorder();
         HostId(self.workers.len() - 1)

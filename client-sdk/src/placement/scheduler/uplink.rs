@@ -146,7 +146,7 @@ impl Uplink {
         self.transfers.iter().any(|it| it.assignment == assignment)
     }
 
-    fn advance(&mut self, now: f64) {
+    pub fn advance(&mut self, now: f64) {
         while self.clock < now {
             let whole = now - self.clock;
             let step = self.transfers.iter().map(Transfer::patience_left).fold(whole, f64::min);
