@@ -31,6 +31,8 @@ pub(crate) enum Report {
         stderr: bool,
         data: Bytes,
     },
+    /// Its task has ended, and the result will follow once its files are copied.
+    Copying,
     /// Follows output of any kind. No more is read until the sender is dropped.
     Pause(oneshot::Sender<()>),
     Exited(io::Result<ExitStatus>),
@@ -140,6 +142,7 @@ impl Reader {
                             dock.copy(&mut results);
                             results
                         }));
+                        permit.send(Event::FromRunner(self.reporter.runner, Report::Copying));
                         continue;
                     }
                     Some(Some(frame)) => frame,

@@ -50,6 +50,8 @@ pub(crate) struct Runner {
     pub is_suspended: bool,
     /// Whether its command is stopped, for want of leave.
     pub is_halted: bool,
+    /// Whether its task has ended, and the host is copying the result.
+    pub is_copying: bool,
     pub process: Pid,
     pub dock: Dock,
     pub is_ready: bool,
@@ -156,6 +158,7 @@ impl Runner {
             gpus,
             is_suspended: false,
             is_halted: false,
+            is_copying: false,
             process: id,
             is_ready: false,
             pause: None,
@@ -180,9 +183,9 @@ impl Runner {
 
     /// When its task has run for too long.
     pub fn deadline(&self) -> Option<Instant> {
-        let timeout = self.policy.timeout().filter(|_| {
-            self.lane.is_some() && self.is_ready && !self.is_halted && self.pause.is_none()
-        })?;
+        let is_held = self.is_halted || self.is_copying || self.pause.is_some();
+        let is_running = self.lane.is_some() && self.is_ready && !is_held;
+        let timeout = self.policy.timeout().filter(|_| is_running)?;
         self.last_progress.checked_add(timeout)
     }
 

@@ -5,7 +5,8 @@ use std::convert::Infallible;
 use futures::future::join_all;
 use jinni_broker::{Broker, Keeper};
 use jinni_compute::Compute;
-use jinni_net::{Revocations, Revoked};
+use jinni_net::{Revocations, Revoked, spawn};
+use tokio_util::task::AbortOnDropHandle;
 
 /// Acts on the list as it is now, and again whenever it grows.
 pub(crate) async fn enforce(
@@ -23,20 +24,19 @@ pub(crate) async fn enforce(
         if let Some(compute) = &compute {
             compute.oust().await;
         }
-        if let Some(keeper) = &keeper {
+        // This waits for the disk, and a full one must not hold up the next revocation.
+        let (keeper, users) = (keeper.clone()?, revocations.users());
+        Some(AbortOnDropHandle::new(spawn(async move {
             let reason = Revoked.to_string();
-            let cancel = |user| keeper.cancel(user, None, &reason);
-            // This waits for the disk, and a full one must not hold up the next revocation.
-            let recorded = join_all(revocations.users().into_iter().map(cancel));
-            let _ = tokio::time::timeout(Revocations::GRACE, recorded).await;
-        }
+            join_all(users.into_iter().map(|user| keeper.cancel(user, None, &reason))).await;
+        })))
     };
-    let mut count = 0;
+    let (mut count, mut _recording) = (0, None);
     loop {
         count = revocations.beyond(count).await;
-        sweep().await;
+        _recording = sweep().await;
         // A call that was let in earlier can start a job until its connection closes.
         tokio::time::sleep(Revocations::GRACE.mul_f32(1.25)).await;
-        sweep().await;
+        _recording = sweep().await;
     }
 }

@@ -212,7 +212,8 @@ impl Flow {
                 self.record(Entry::Output(output));
                 let printed = self.ledger.open.get(&id).map_or(0, |it| it.printed);
                 // A runner bounds each attempt's preview.
-                if printed > PRINTED_BYTES && !self.policy.previewed {
+                let is_preview = self.policy.command && !self.policy.listened;
+                if printed > PRINTED_BYTES && !is_preview {
                     let limit = PRINTED_BYTES >> 20;
                     let reason = format!("it printed over {limit} MiB, a detached task's limit");
                     let name = host.as_ref().map_or("", |host| &host.name);

@@ -109,6 +109,12 @@ impl Standing {
         // It was cancelled because these files cannot be read.
         if let Some(ending) = ending.as_ref().filter(|ending| ending.journal_bytes == 0) {
             self.end(ending);
+            folder.drop_inputs();
+            // If they have been mended since, its results can be collected.
+            if let (Ok(plan), Ok(mut journal)) = (&plan, Reader::open(&path)) {
+                let _ = Ledger::new(plan).replay(&mut journal);
+                self.journal_bytes = journal.offset();
+            }
             return Ok(None);
         }
         let (plan, mut journal) = (plan?, Reader::open(&path)?);

@@ -244,6 +244,8 @@ async fn a_broken_job_can_be_cancelled_and_stays_so_even_if_it_is_mended() {
             assert_eq!((summary.state(), summary.succeeded), (State::Cancelled, succeeded));
             assert!(resumed.is_none() && waiting[0] == "enough" && waiting[1].contains("damaged"));
         }
+        let readable = Kept::load(key, folder).0.standing.borrow().journal_bytes;
+        assert!(readable >= ends[2] as u64, "{file}: {readable}");
     }
 }
 

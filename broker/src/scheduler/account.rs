@@ -121,6 +121,11 @@ impl Accounts {
         if account.parts == 0 {
             self.ended.push_back((root, now));
         }
+        self.expire(now);
+    }
+
+    /// Forgets the oldest of the jobs that have ended.
+    pub fn expire(&mut self, now: Instant) {
         while let Some(excess @ 1..) = self.ended.len().checked_sub(ENDED_JOBS)
             && let Some((root, _)) = self
                 .ended

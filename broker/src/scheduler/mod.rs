@@ -83,6 +83,8 @@ pub struct Scheduler {
     announced_slots: u32,
     next_review: Option<Instant>,
     next_pulse: Option<Instant>,
+    /// The lane that has looked deadlocked at every review since then.
+    suspect: Option<(LaneKey, Instant)>,
     actions: Vec<Action>,
 }
 
@@ -95,6 +97,7 @@ impl Scheduler {
         if self.next_review.take_if(|at| *at <= now).is_some() {
             self.review(now);
         }
+        self.accounts.expire(now);
         self.place_all(now);
         self.grant(now);
         if let Some(wait) = self.review_interval() {

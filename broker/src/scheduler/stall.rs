@@ -19,7 +19,10 @@ const CONTENDED: &str = "parents that wait for their children hold the resources
 impl Scheduler {
     pub(super) fn explain_stalls(&mut self, now: Instant) {
         let hosts = Some(self.hosts.len() + self.unreachable.len());
-        let victim = self.deadlock_victim();
+        // A parent that is getting on looks stuck between two of its children.
+        let since = |key| self.suspect.filter(|it| it.0 == key).unwrap_or((key, now));
+        self.suspect = self.deadlock_victim().map(since);
+        let victim = self.suspect.filter(|it| now - it.1 >= STALL_NOTICE).map(|it| it.0);
         for key in self.turns.iter() {
             let contended = self.is_contended(&self.lanes[&key]);
             let Some(lane) = self.lanes.get_mut(&key) else { continue };

@@ -18,6 +18,7 @@ impl Host {
                 (runner.is_ready, runner.last_progress) = (true, now);
             }
             Report::Frame(from_runner::Frame::Results(results)) => {
+                runner.is_copying = false;
                 self.on_results(id, results, now)
             }
             Report::Frame(from_runner::Frame::Output(output)) => self.forward_output(id, output),
@@ -28,6 +29,7 @@ impl Host {
                     self.forward_output(id, Output { task, kind, data, ..Output::default() });
                 }
             }
+            Report::Copying => runner.is_copying = true,
             Report::Pause(resume) => {
                 let lane = runner.lane.and_then(|key| self.lanes.get(&key));
                 runner.pause =

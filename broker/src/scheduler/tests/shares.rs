@@ -73,8 +73,7 @@ fn two_hundred_clients_take_turns_and_each_is_listed_once_all_have_ended() {
 
     jobs.into_iter().for_each(|job| rig.scheduler.on_job_ended(job, rig.now));
     assert_eq!(rig.scheduler.summaries(rig.now).len(), 201);
-    another_job(&mut rig, UserId::random());
-    rig.scheduler.on_job_ended(rig.job, rig.now + 60 * SECOND);
+    rig.scheduler.schedule(rig.now + 60 * SECOND);
     assert_eq!(rig.scheduler.summaries(rig.now + 60 * SECOND).len(), 100);
 }
 
