@@ -141,10 +141,11 @@ fn a_host_measures_its_link_and_filters_can_ask_for_it() {
             let host = office.desk.hosts()?.into_iter().find(|host| host.name == name)?;
             host.attributes.get("bandwidth_mbit")?.as_f64()
         });
-        // A busy machine can only lower the figure.
-        assert!(measured > 0.0 && measured < mbit * 1.25, "{name}: {measured}");
+        // A busy machine can pause before a round. The shaper's bucket then refills, and lets 80 kB
+        // through at once, of the 262 kB that the shortest round that counts has.
+        assert!(measured > 0.0 && measured < mbit * 1.5, "{name}: {measured}");
     }
-    let sent = office.desk.jinni(&["send", "--generate", "1kB", "--where", "bandwidth_mbit < 11"]);
+    let sent = office.desk.jinni(&["send", "--generate", "1kB", "--where", "bandwidth_mbit < 13"]);
     assert_mentions(&sent.succeed().stdout, &["narrow"]);
 }
 
