@@ -12,7 +12,7 @@ export PYTHONDONTWRITEBYTECODE=1
 # does, so what it has built is used again.
 with_cargo() (
     cd "$checkout"
-    cargo "$@" --quiet --locked -p jinni-{cli,testbed,lookup,broker}
+    cargo "$@" --quiet --locked --package=jinni-{cli,testbed,lookup,broker}
 )
 
 build_examples() {
