@@ -27,6 +27,7 @@ RACES = [
     ("median=3", ["rank {} {} 3 3 4"], 4),
     ("median=5", ["rank {} {} 5 5 12"], 4),
     ("median=15", ["rank {} {} 15 15 112"], 4),
+    ("median=17", ["rank {} {} 17 17 144"], 4),
     ("blur=1", ["gaussblur {} {} 1"], 1),
     ("blur=4", ["gaussblur {} {} 4"], 1),
     ("blur=20", ["gaussblur {} {} 20"], 1),
