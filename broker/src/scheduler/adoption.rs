@@ -334,6 +334,8 @@ impl Scheduler {
         let over: Vec<_> =
             batches.extract_if(.., |it| it.tasks.is_empty() || end(it) <= time).collect();
         let ended = batches.iter().map(end).filter(|end| *end <= now).max();
+        let coming = batches.iter().map(end).filter(|end| *end > now);
+        self.next_review = coming.chain(self.next_review).min();
         let ping = ended.and_then(|end| job.ping_unless_since(end, now));
         self.actions.extend(ping.map(|ping| Action::ToClient(lane.job, ping)));
         for mut batch in over {

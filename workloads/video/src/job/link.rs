@@ -9,8 +9,8 @@ use tokio::time::timeout;
 use super::block_on;
 use crate::{Encoder, Format, Rate, Search, Settings};
 
-/// A core's nanoseconds for a byte of source, fitted to the tables of docs/encoders.md. A full
-/// search adds a fixed part, and one that grows with the square of its range.
+/// A Zen 5 core's nanoseconds for a byte of source, fitted to what `testbed/bench/video` prints. A
+/// full search adds a fixed part, and one that grows with the square of its range.
 const FAST_NANOS: f64 = 1.1;
 const FULL_NANOS: (f64, f64) = (1.9, 0.0013);
 /// Those are from a quick core, so the link must be this many times slower than they say.
