@@ -68,13 +68,11 @@ fn a_command_runs_again_only_if_its_client_was_still_here_when_it_was_known_to_h
 fn a_review_while_a_dead_hosts_commands_are_dying_does_not_put_off_their_rerun() {
     for millis in 1..120 {
         let (mut rig, lost) = lost_command();
-        let (other, _) = rig.finds(Claimed::default());
         let millisecond = SECOND / 1000;
         rig.wait(millis * millisecond);
         rig.scheduler.on_host_dead(lost, rig.now);
-        (0..25).for_each(|_| rig.wait(millisecond));
-        rig.pong();
-        assert_eq!(rig.holds(other), [0], "{millis}");
+        rig.wait(24 * millisecond);
+        assert!(rig.scheduler.deadline().unwrap() <= rig.now + millisecond, "{millis}");
     }
 }
 

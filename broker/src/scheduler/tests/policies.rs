@@ -215,3 +215,19 @@ fn no_child_fails_while_a_parent_may_yet_end() {
     rig.wait(60 * SECOND);
     assert_eq!((rig.holds(host), verdicts(&rig)), (vec![0, 1, 4], 0));
 }
+
+#[test]
+fn a_parent_between_two_of_its_children_is_not_taken_for_stuck() {
+    let (mut rig, host) = waiting_parents(2);
+    rig.submit(1, 1);
+    another_family(&mut rig, below_a_gpu(host, gpus(1.0)));
+    another_family(&mut rig, below_a_gpu(host, Policy::default()));
+    for _ in 0..10 {
+        rig.wait(SECOND);
+        rig.held.get_mut(&host).unwrap().rotate_right(1);
+        rig.answer(host, SECOND, None);
+        rig.wait(SECOND / 2);
+        rig.submit(1, 1);
+    }
+    assert_eq!((rig.holds(host).len(), verdicts(&rig)), (3, 0));
+}
